@@ -1,0 +1,1 @@
+"""Input checks and tuned kernels, each written once. Nothing here is public."""

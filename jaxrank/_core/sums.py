@@ -1,0 +1,55 @@
+"""Reductions that are fast on CPU and stay accurate in float32."""
+
+from collections.abc import Callable, Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrank._core.indexing import add_at
+
+Combine = Callable[[Array, Array], Array]
+_BLOCK = 4096
+
+
+def reduce_together(terms: Sequence[Array], combines: Sequence[Combine]) -> tuple[Array, ...]:
+    """Reduce the last axis of several arrays in one pass, each from 0 by its own function.
+
+    XLA's CPU back end writes out the operand of a lone reduction longer than 32, but fuses a
+    reduction of several operands with whatever computes them.
+    """
+    terms = tuple(jnp.broadcast_arrays(*terms))
+    *batch, size = terms[0].shape
+    if size > _BLOCK and any(jnp.issubdtype(x.dtype, jnp.floating) for x in terms):
+        # Two levels keep the rounding error of a long float sum small.
+        cut = size - size % _BLOCK
+        blocks = reduce_together([x[..., :cut].reshape(*batch, cut // _BLOCK, _BLOCK) for x in terms], combines)
+        head, tail = reduce_together(blocks, combines), reduce_together([x[..., cut:] for x in terms], combines)
+        return tuple(combine(x, y) for combine, x, y in zip(combines, head, tail, strict=True))
+    return lax.reduce(
+        terms,
+        tuple(np.zeros((), x.dtype) for x in terms),
+        lambda xs, ys: tuple(combine(x, y) for combine, x, y in zip(combines, xs, ys, strict=True)),
+        (len(batch),),
+    )
+
+
+def sum_together(*terms: Array) -> tuple[Array, ...]:
+    return reduce_together(terms, [lax.add] * len(terms))
+
+
+def integer_sum(terms: Array) -> Array:
+    """A lone sum over the last axis, posed as two so that XLA fuses it."""
+    return lax.max(*sum_together(terms, terms))
+
+
+def total_by_id(ids: Array, values: Array, num_ids: int, *, row_axis: int = 0) -> Array:
+    """The total of the values with each id, for two-axis arrays of the same shape.
+
+    A scatter adds one value at a time, and a million additions to one float32 lose digits. So
+    runs of rows get their own totals, which are then summed as a tree.
+    """
+    num_rows = ids.shape[row_axis]
+    num_runs = max(1, min(num_rows, ids.size // (64 * num_ids)))
+    run = lax.broadcasted_iota(jnp.int32, ids.shape, row_axis) // -(-num_rows // num_runs)
+    return add_at(ids + run * num_ids, values, num_runs * num_ids).reshape(num_runs, num_ids).sum(0)

@@ -1,0 +1,138 @@
+"""What every `fit` returns."""
+
+import abc
+import enum
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int32
+
+from jaxrank._core.batching import over_leading
+from jaxrank._core.checks import first_row
+from jaxrank._core.inputs import is_traced
+
+Params = TypeVar("Params")
+
+
+class FitError(ValueError):
+    """No finite estimate exists, or the solver did not find it."""
+
+
+class Status(enum.IntEnum):
+    """The values of `Fit.status`. Under `NO_ESTIMATE` and `INVALID_INPUT` the estimates are NaN."""
+
+    CONVERGED = 0
+    NOT_CONVERGED = 1
+    NO_ESTIMATE = 2
+    INVALID_INPUT = 3
+
+
+def status_of(valid: Array, exists: Array | bool = True, converged: Array | bool = True) -> Array:
+    conditions = jnp.broadcast_arrays(valid, exists, converged)
+    failures = [Status.INVALID_INPUT, Status.NO_ESTIMATE, Status.NOT_CONVERGED]
+    return jnp.select([~held for held in conditions], [jnp.int32(status) for status in failures])
+
+
+class Fit(eqx.Module, Generic[Params]):
+    """A fitted model, which remembers its data and options. It is a pytree, and `vmap` stacks it.
+
+    Attributes:
+        params: The estimates: a NamedTuple, or a module for ordinal fits.
+        log_likelihood: Summed over the rows with their weights, without any penalty.
+        status: A `Status`, as an integer.
+        num_steps: How many steps the solver took.
+        num_observations: The total weight of the rows.
+    """
+
+    params: Params
+    log_likelihood: Float[Array, "*batch"]
+    status: Int32[Array, "*batch"]
+    num_steps: Int32[Array, "*batch"]
+    num_observations: Float[Array, "*batch"]
+
+    @property
+    def converged(self) -> Bool[Array, "*batch"]:
+        return self.status == int(Status.CONVERGED)
+
+    @property
+    @abc.abstractmethod
+    def num_params(self) -> int:
+        """The number of free continuous parameters."""
+
+    @property
+    def aic(self) -> Float[Array, "*batch"]:
+        return 2 * self.num_params - 2 * self.log_likelihood
+
+    @property
+    def bic(self) -> Float[Array, "*batch"]:
+        return self.num_params * jnp.log(self.num_observations) - 2 * self.log_likelihood
+
+    @property
+    def covariance(self) -> Float[Array, "*batch p p"]:
+        """The inverse observed information of the continuous parameters, computed on access."""
+        return _covariance(self)
+
+    @property
+    def standard_errors(self) -> Params:
+        """Shaped like `params` and computed on access. A discrete parameter, such as a center, gets NaN."""
+        return self._like_params(jnp.sqrt(jnp.diagonal(self.covariance, axis1=-2, axis2=-1)))
+
+    @abc.abstractmethod
+    def log_prob(self, *data: Any) -> Array:
+        """The log-probability of each row of new data under the fitted model, without its weight."""
+
+    @abc.abstractmethod
+    def sample(self, key: Array, *args: Any, **kwargs: Any) -> Array:
+        """Draws from the fitted model."""
+
+    def summary(self) -> str:
+        """A table for people to read. Host only."""
+        if self.status.ndim:
+            raise ValueError("summary describes one fit; pick it with jax.tree.map(lambda x: x[i], fit).")
+        status = Status(int(self.status)).name.lower().replace("_", " ")
+        title, header, rows = self._describe()
+        facts = f"{float(self.num_observations):.10g} observations, log-likelihood {self.log_likelihood:.2f}"
+        return "\n".join([title, f"{facts}, {status}", "", *_format_table(header, rows)])
+
+    @abc.abstractmethod
+    def _covariance(self) -> Array:
+        """For one fit, not a stack."""
+
+    @abc.abstractmethod
+    def _like_params(self, flat: Array) -> Params:
+        """Arrange a value for each continuous parameter like `params`."""
+
+    @abc.abstractmethod
+    def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
+        """The summary's title, column names and rows."""
+
+    def _or_raise(self, explain: Callable[[Self], str]) -> Self:
+        """This fit, unless it is concrete and failed; `explain` says why a single fit has no estimate."""
+        if is_traced(self.status) or not (failed := np.asarray(self.status) != Status.CONVERGED).any():
+            return self
+        index, _ = first_row(failed, "")
+        fit = jax.tree.map(lambda x: x[index], jax.lax.stop_gradient(self))
+        prefix = f"data set {list(index)}: " if index else ""
+        if fit.status == Status.NOT_CONVERGED:
+            raise FitError(f"{prefix}the solver did not converge in {fit.num_steps} steps. {explain(fit)}")
+        if fit.status == Status.NO_ESTIMATE:
+            raise FitError(f"{prefix}no finite estimate exists: {explain(fit)}")
+        raise ValueError(prefix + explain(fit))
+
+
+@jax.jit
+def _covariance(fit: Fit) -> Array:
+    return over_leading(type(fit)._covariance, fit.status.ndim)(fit)
+
+
+def _format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
+    cells = [header, *([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row] for row in rows)]
+    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
+    return [
+        "  ".join([label.ljust(first), *(x.rjust(width) for x, width in zip(rest, widths, strict=True))]).rstrip()
+        for label, *rest in cells
+    ]

@@ -1,0 +1,90 @@
+"""Whether the data tie every item to every other, without which no finite estimate exists (Ford, 1957).
+
+An item points to those it finished ahead of, and each item must reach all the others. Efron's and
+Breslow's rules also count the members of an inner tie as ahead of one another.
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrank._core.indexing import take
+from jaxrank._core.lineup import Lineup
+from jaxrank.data import Rankings
+
+_NAMED = 5
+
+
+def strongly_connected(ids: Array, lineup: Lineup, num_items: int, ties: str | None, needed: Array) -> Array:
+    """Spread from item 0 along the arrows and against them, a whole list at a time."""
+    level = _levels(lineup)
+    mutual = lineup.ahead & (ties in ("efron", "breslow"))
+
+    def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        reached, _ = state
+        flags = jnp.where(lineup.observed, take(reached, ids), 0)
+        best = jnp.where(flags & 1, level, len(level)).min(0)
+        worst = jnp.where(flags & 2, level, -1).max(0)
+        beaten = lineup.observed & (level + mutual > best)
+        beats = lineup.observed & (level - mutual < worst)
+        # Each item keeps what it has, so the larger value is all but the union, and the next pass ends it.
+        flags |= beaten.astype(flags.dtype) | beats.astype(flags.dtype) << 1
+        grown = reached.at[ids.ravel()].max(flags.ravel(), mode="promise_in_bounds")
+        return grown, jnp.any(grown != reached) & jnp.any(grown != 3)
+
+    start = jnp.zeros(num_items, jnp.uint8).at[0].set(3)
+    reached, _ = lax.while_loop(lambda state: state[1], spread, (start, needed))
+    return jnp.all(reached == 3)
+
+
+def _levels(lineup: Lineup) -> Array:
+    """The number of each place's tie group within its list."""
+    start = jnp.full_like(lineup.opens[0], -1, jnp.int16 if len(lineup.opens) < 2**15 else jnp.int32)
+    return lax.scan(lambda level, opens: (level + opens,) * 2, start, lineup.opens)[1]
+
+
+def explain(data: Rankings, ids: Array, lineup: Lineup, ties: str) -> str:
+    """Name the items that break the condition, and the way out. Host only."""
+    from scipy.sparse import coo_array, csgraph
+
+    size = data.num_items
+    item, observed, ahead = np.asarray(ids), np.asarray(lineup.observed), np.asarray(lineup.ahead)
+    level = np.asarray(_levels(lineup))
+    mutual = ahead & (ties != "exact")
+    lost = mutual | observed & (level > np.where(observed, level, len(item)).min(0))
+    remedy = "Pass penalty=1.0 to shrink the scores"
+
+    def listed(items: Sequence[int] | np.ndarray) -> str:
+        more = f" and {len(items) - _NAMED} more" if len(items) > _NAMED else ""
+        return ", ".join(data.label(int(i)) for i in items[:_NAMED]) + more
+
+    compared = np.zeros(size, bool)
+    compared[item[observed & ahead.any(0)]] = True
+    if not compared.all():
+        return f"no ranking compares {listed(np.flatnonzero(~compared))} with another item. {remedy}, or drop them."
+    # A node between each tie group and the next keeps the number of arrows linear in the data.
+    before = size + level + len(item) * np.arange(item.shape[1])
+    tails = np.concatenate([item[ahead], before[lost], item[mutual]])
+    heads = np.concatenate([before[ahead] + 1, item[lost], before[mutual]])
+    graph = coo_array((np.ones(len(tails), bool), (tails, heads)), shape=(size + item.size,) * 2).tocsr()
+    parts = csgraph.connected_components(graph, connection="weak")[1][:size]
+    if len(labels := np.unique(parts)) > 1:
+        groups = "; ".join("{" + listed(np.flatnonzero(parts == label)) + "}" for label in labels[:_NAMED])
+        return (
+            f"the items fall into {len(labels)} disconnected groups that are never compared: {groups}. "
+            f"{remedy}, or fit each group alone."
+        )
+    extremes = [
+        f"{listed(np.setdiff1d(np.arange(size), some))} never {verb}"
+        for verb, some in (("lost", item[lost]), ("won", item[ahead]))
+        if len(np.unique(some)) < size
+    ]
+    if extremes:
+        return f"{', and '.join(extremes)}. {remedy}, or drop those items."
+    parts = csgraph.connected_components(graph, connection="strong")[1]
+    entered = parts[heads][parts[heads] != parts[tails]]
+    top = np.flatnonzero(~np.isin(parts[:size], entered))
+    group = np.flatnonzero(parts[:size] == parts[top[0]])
+    return f"{listed(group)} never lost to an item outside that group. {remedy}, or fit the group alone."
