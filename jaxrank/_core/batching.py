@@ -13,25 +13,48 @@ from jax.custom_batching import custom_vmap
 T = TypeVar("T")
 
 
-def rowwise(kernel: Callable[..., T]) -> Callable[..., T]:
-    """Extend a kernel on `[n, m]` arrays to any leading axes, which broadcast.
+def stacked(kernel: Callable[..., T], *arrays: Any, num_axes: int) -> T:
+    """Call a kernel that maps over one leading axis on arrays that share `num_axes` of them.
 
-    Axes added by `vmap` join the rows too, so that the kernel keeps the layout it was tuned for.
-    The kernel is not differentiable.
+    Axes added by `vmap` join that axis too, so that the kernel keeps the layout it was tuned for.
+    The call is not differentiable.
     """
+    batch = jax.tree.leaves(arrays)[0].shape[:num_axes]
     flat = custom_vmap(kernel)
+
+    @flat.def_vmap
+    def _(size: int, batched: list[Any], *arrays: Any) -> tuple[T, Any]:
+        full = jax.tree.map(lambda has, x: x if has else jax.lax.broadcast(x, [size]), tuple(batched), arrays)
+        result = stacked(kernel, *full, num_axes=2)
+        return result, jax.tree.map(lambda _: True, result)
+
+    rows = jax.tree.map(lambda x: x.reshape(math.prod(batch), *x.shape[num_axes:]), arrays)
+    return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), flat(*rows))
+
+
+def in_chunks(kernel: Callable[..., T], cells_per_row: int) -> Callable[..., T]:
+    """Run a kernel that maps over one leading axis on as many rows at a time as the CPU's cache holds."""
+
+    def chunked(*arrays: Any) -> T:
+        num_rows = len(jax.tree.leaves(arrays)[0])
+        budget = 2**16 if jax.default_backend() == "cpu" else 2**26
+        num_chunks = -(-num_rows // max(1, budget // cells_per_row))
+        if num_chunks <= 1:
+            return kernel(*arrays)
+        rows = jnp.arange(num_chunks * -(-num_rows // num_chunks)).reshape(num_chunks, -1) % num_rows
+        result = jax.lax.map(lambda chunk: kernel(*jax.tree.map(lambda x: x[chunk], arrays)), rows)
+        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:num_rows], result)
+
+    return chunked
+
+
+def rowwise(kernel: Callable[..., T]) -> Callable[..., T]:
+    """Extend a kernel on `[n, m]` integer arrays to any leading axes, which broadcast."""
 
     @functools.wraps(kernel)
     def broadcasting(*arrays: Array) -> T:
-        arrays = tuple(jnp.broadcast_arrays(*jax.lax.stop_gradient(arrays)))
-        *batch, size = arrays[0].shape
-        rows = [x.reshape(math.prod(batch), size) for x in arrays]
-        return jax.tree.map(lambda x: x.reshape(*batch, *x.shape[1:]), flat(*rows))
-
-    @flat.def_vmap
-    def _(axis_size: int, batched: list[bool], *arrays: Array) -> tuple[T, Any]:
-        result = broadcasting(*arrays)
-        return result, jax.tree.map(lambda _: True, result)
+        rows = jnp.broadcast_arrays(*arrays)
+        return stacked(kernel, *rows, num_axes=rows[0].ndim - 1)
 
     return broadcasting
 

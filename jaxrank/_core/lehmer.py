@@ -4,14 +4,14 @@ Put another way, entry `i` is the `code[i]`-th smallest value that is still unus
 converted directly. Long rows are cut into halves, each numbered among the values unused at its start.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank._core.batching import rowwise
+from jaxrank._core.counting import search
 from jaxrank._core.sums import integer_sum
 
-_LEAF = 2048
+_LEAF = 512
 
 
 @rowwise
@@ -20,7 +20,7 @@ def encode(x: Array) -> Array:
     leaves = _pad(x, jnp.arange(size, 2 * size, dtype=x.dtype)).reshape(-1, _padded_size(size))
     while leaves.shape[1] > _LEAF:
         first, second = jnp.split(leaves, 2, axis=1)
-        second -= jax.vmap(jnp.searchsorted)(jnp.sort(first, stable=False), second)
+        second -= search(jnp.sort(first, stable=False), second)
         leaves = jnp.concatenate([first, second], axis=1).reshape(-1, first.shape[1])
     index = jnp.arange(leaves.shape[1])
     used = (leaves[:, None, :] < leaves[:, :, None]) & (index < index[:, None])
@@ -41,7 +41,7 @@ def decode(code: Array) -> Array:
     while leaves.shape[1] < padded:
         first, second = jnp.split(leaves.reshape(-1, 2 * leaves.shape[1]), 2, axis=1)
         gaps = jnp.sort(first, stable=False) - jnp.arange(first.shape[1], dtype=jnp.int32)
-        second += jax.vmap(lambda used, x: jnp.searchsorted(used, x, side="right"))(gaps, second)
+        second += search(gaps, second + 1)
         leaves = jnp.concatenate([first, second], axis=1)
     return leaves[:, :size]
 

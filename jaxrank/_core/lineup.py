@@ -5,8 +5,9 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrank._core.counting import standing
+from jaxrank._core.counting import is_observed, places
 from jaxrank._core.indexing import add_at, row_starts, scatter, take
+from jaxrank._core.sums import integer_sum
 
 
 class Lineup(NamedTuple):
@@ -23,22 +24,22 @@ class Lineup(NamedTuple):
     opens: Array
     """Whether the item is the first of its tie group."""
 
+    @classmethod
+    def of(cls, keys: Array, place: Array | None = None) -> "Lineup":
+        """Sort `[n, m]` lists by their `sort_keys`, whose `places` may be known."""
+        num_lists, size = keys.shape
+        item = jnp.arange(size, dtype=jnp.uint8 if size <= 2**8 else jnp.int32)
+        cell = scatter(item, places(keys) if place is None else place).T + row_starts(num_lists, size)
+        keys = take(keys, cell)
+        opens = jnp.concatenate([jnp.ones_like(keys[:1], bool), keys[1:] != keys[:-1]])
+        return cls(cell, is_observed(keys), is_observed(keys) & (keys < keys[-1]), opens)
+
+    def arrange(self, values: Array) -> Array:
+        """`[list, item]` values by place, with 0 for items that were not observed."""
+        return jnp.where(self.observed, take(values, self.cell), 0)
+
     def has_inner_ties(self) -> Array:
-        return jnp.any(self.ahead & ~self.opens)
-
-
-def line_up(keys: Array, where: Array | None) -> Lineup:
-    """Sort `[n, m]` lists by their `sort_keys`."""
-    num_lists, size = keys.shape
-    position = standing(keys)
-    observed = jnp.ones_like(keys, bool) if where is None else where
-    ahead = observed & (keys < keys.max(1, keepdims=True))
-    # One scatter carries the item and its three flags.
-    item = jnp.arange(size, dtype=jnp.int16 if size <= 2**12 else jnp.int32)
-    flags = (observed, ahead, position.tied_before == 0)
-    packed = item << 3 | sum(flag.astype(item.dtype) << bit for bit, flag in enumerate(flags))
-    packed = scatter(packed, position.place).T
-    return Lineup((packed >> 3) + row_starts(num_lists, size), *(packed & (1 << bit) > 0 for bit in range(3)))
+        return integer_sum((self.ahead & ~self.opens).ravel().astype(jnp.int32)) > 0
 
 
 class Groups(NamedTuple):

@@ -3,84 +3,130 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank._core.batching import anywhere
-from jaxrank._core.checks import spoil
+from jaxrank._core.counting import is_observed, places
 from jaxrank._core.indexing import take
-from jaxrank._core.lineup import Groups, Lineup, line_up
+from jaxrank._core.lineup import Groups, Lineup
 from jaxrank._core.quadrature import log_all_ahead
 
 TIES = ("exact", "efron", "breslow")
 
 
-def log_likelihood(
-    scores: Array, keys: Array, where: Array | None, ties: str, weights: Array | None = None
-) -> Array:
-    """The log-likelihood of each list, given its `sort_keys`. All arrays broadcast."""
-    given = [x for x in (scores, keys, where, weights) if x is not None]
-    *batch, size = jnp.broadcast_shapes(*(x.shape for x in given))
+def log_likelihood(scores: Array, keys: Array, ties: str, weights: Array | None = None) -> Array:
+    """The log-likelihood of each list, given its `sort_keys`. The arrays broadcast."""
+    *batch, size = jnp.broadcast_shapes(*(x.shape for x in (scores, keys, weights) if x is not None))
     if math.prod(batch) == 0:
         return jnp.zeros(batch, scores.dtype)
-
-    def as_lists(x: Array) -> Array:
-        return jnp.broadcast_to(x, (*batch, size)).reshape(-1, size)
-
-    lineup = line_up(as_lists(keys), None if where is None else as_lists(where))
-
-    def sort(values: Array) -> Array:
-        values = take(as_lists(values), lineup.cell)
-        return values if where is None else jnp.where(lineup.observed, values, 0)
-
-    total = _total(ties, lineup, sort(scores), None if weights is None else sort(weights)).reshape(batch)
-    # A NaN score counts even where no term reads it, as in a list of one item.
-    unknown = jnp.isnan(scores) if where is None else jnp.isnan(scores) & where
-    return spoil(total, jnp.broadcast_to(~unknown.any(-1), batch))
+    lists = jax.tree.map(lambda x: jnp.broadcast_to(x, (*batch, size)).reshape(-1, size), (keys, scores, weights))
+    return _total(ties, *lists).reshape(batch)
 
 
-def place_terms(scores: Array, lineup: Lineup, ties: str | None) -> Array:
+class Stages(NamedTuple):
+    """From each place on, the sum of `exp(scores)` is `exp(top) * (own + behind)`, whatever their spread."""
+
+    scores: Array
+    top: Array
+    own: Array
+    behind: Array
+    later: Array
+    """The next place's `own + behind`."""
+
+    @classmethod
+    def of(cls, scores: Array) -> "Stages":
+        # Infinite scores take their limits without a NaN on the way.
+        huge = _huge(scores)
+        scores = jnp.where(jnp.abs(scores) > huge, jnp.sign(lax.stop_gradient(scores)) * huge, scores)
+        fixed = lax.stop_gradient(scores)
+        _, top = lax.scan(lambda top, x: (jnp.maximum(top, x),) * 2, fixed[-1], fixed, reverse=True)
+        own, decay = jnp.exp(scores - top), jnp.exp(_next(top) - top)
+        later = _carried(decay, own, reverse=True)
+        return cls(scores, top, own, later * decay, later)
+
+
+def place_terms(stages: Stages, lineup: Lineup, ties: str | None) -> Array:
     """Each place's part of the log-likelihood. `ties=None` promises that only last places are tied."""
-    # Infinite scores take their limits without a NaN on the way.
-    huge = jnp.finfo(scores.dtype).max / 4
-    scores = jnp.where(jnp.abs(scores) > huge, jnp.sign(lax.stop_gradient(scores)) * huge, scores)
-    top, total = _suffix_sums(scores)
-    top_behind, total_behind = (jnp.concatenate([x[1:], x[-1:]]) for x in (top, total))
+    scores, top, own, behind, later = stages
+    terms = _log_share(scores - top, behind)
     if ties is not None:
         groups = Groups.of(lineup)
-        top_behind, total_behind = take(top_behind, groups.last), take(total_behind, groups.last)
-    # As a logistic function of this lead, a near-certain win keeps a gradient that 1 - p would round away.
-    lead = (scores - top_behind) - jnp.log(total_behind)
-    terms = jax.nn.log_sigmoid(lead)
-    if ties == "exact":
-        terms = jnp.where(groups.size == 1, terms, log_all_ahead(lead, groups, lineup.ahead) / groups.size)
-    elif ties is not None:
-        peak, pool = take(top, groups.first), take(total, groups.first)
-        if ties == "efron":
-            share = (groups.remaining / groups.size).astype(scores.dtype)
-            pool = share * pool + (1 - share) * total_behind * jnp.exp(top_behind - peak)
-        terms = jnp.where(groups.size == 1, terms, (scores - peak) - jnp.log(pool))
-    return jnp.where(lineup.ahead, terms - jnp.where(terms < -huge / 2, jnp.inf, 0), 0)
+        top_after, after = take(_next(top), groups.last), take(later, groups.last)
+        if ties == "exact":
+            lead = scores - top_after - jnp.log(jnp.where(lineup.ahead, after, 1))
+            tied = log_all_ahead(lead, groups, lineup.ahead) / groups.size
+        else:
+            peak, pool = take(top, groups.first), take(own + behind, groups.first)
+            if ties == "efron":
+                share = groups.remaining.astype(scores.dtype) / groups.size
+                pool = share * pool + (1 - share) * after * jnp.exp(top_after - peak)
+            tied = scores - peak - jnp.log(pool)
+        terms = jnp.where(groups.size == 1, terms, tied)
+    terms -= jnp.where(terms < -_huge(scores) / 2, jnp.inf, 0)
+    # The product keeps a NaN score from vanishing where no term reads it, as in a list of one item.
+    return jnp.where(lineup.ahead, terms, 0 * lax.stop_gradient(scores))
 
 
-def _suffix_sums(scores: Array) -> tuple[Array, Array]:
-    """The sum of `exp(scores)` from each place on, as `total * exp(top)`, for scores of any spread."""
-    fixed = lax.stop_gradient(scores)
-    _, top = lax.scan(lambda top, x: (jnp.maximum(top, x),) * 2, fixed[-1], fixed, reverse=True)
-    decay = jnp.exp(jnp.concatenate([top[1:], top[-1:]]) - top)
-    # This recurrence is linear in the weights, so its derivative is one more scan with nothing saved.
-    weights = jnp.exp(scores - top)
-    _, total = lax.scan(
-        lambda total, x: (total * x[0] + x[1],) * 2, jnp.zeros_like(fixed[0]), (decay, weights), reverse=True
-    )
-    return top, total
+def untied_derivatives(stages: Stages, counts: Array) -> tuple[Array, Array, Callable[[Array], Array]]:
+    """The loss's gradient, Hessian diagonal and Hessian product, when each place counts `counts` times.
+
+    These closed forms make a fit twice as fast as automatic differentiation does.
+    """
+    wins, passes = (x / (stages.own + stages.behind) for x in (stages.own, stages.behind))
+    # Each earlier stage counts for a place by the chance that its draw passes all the items in between.
+    reaching = _carried(passes, counts * passes)
+    squares = _carried(passes**2, counts * passes**2)
+
+    def hessian_times(v: Array) -> Array:
+        later_mean = _carried(passes, wins * v, reverse=True)
+        earlier_means = _carried(passes, counts * passes * (wins * v + passes * later_mean))
+        return wins * (counts * passes * (v - later_mean) + reaching * v - earlier_means)
+
+    diagonal = wins * (counts * passes + jnp.maximum(reaching - wins * squares, 0))
+    return wins * reaching - counts * passes, diagonal, hessian_times
+
+
+def _carried(factors: Array, terms: Array, *, reverse: bool = False) -> Array:
+    """The value that `total = total * factor + term` brings to each place.
+
+    It is linear in `terms`, so its derivative is one more scan with nothing saved.
+    """
+    start = jnp.zeros_like(terms[0])
+    return lax.scan(lambda total, x: (total * x[0] + x[1], total), start, (factors, terms), reverse=reverse)[1]
+
+
+def _next(values: Array) -> Array:
+    return jnp.concatenate([values[1:], values[-1:]])
+
+
+def _huge(scores: Array) -> float:
+    return float(jnp.finfo(scores.dtype).max) / 4
+
+
+@jax.custom_jvp
+def _log_share(score: Array, others: Array) -> Array:
+    """`log(exp(score) / (exp(score) + others))`, for a score of at most 0 and a total of at least 1."""
+    return score - jnp.log1p(jnp.exp(score) - 1 + others)
+
+
+@_log_share.defjvp
+def _(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    """As `1 - share`, the gradient of a near-certain win would be rounded away."""
+    score, others = primals
+    return _log_share(score, others), (others * tangents[0] - tangents[1]) * (1 / (jnp.exp(score) + others))
+
+
+def on_needed_path(function: Callable[[str | None], Any], ties: str, lineup: Lineup) -> Any:
+    """`function(ties)` if any list of the batch has an inner tie, or else the cheaper `function(None)`."""
+    return lax.cond(anywhere(lineup.has_inner_ties()), lambda: function(ties), lambda: function(None))
 
 
 def _sum_terms(ties: str | None, lineup: Lineup, scores: Array, weights: Array | None) -> Array:
-    terms = place_terms(scores, lineup, ties)
+    terms = place_terms(Stages.of(scores), lineup, ties)
     if weights is not None:
         if ties is not None:  # The order within a group is arbitrary, so its members share their weights.
             groups = Groups.of(lineup)
@@ -89,25 +135,28 @@ def _sum_terms(ties: str | None, lineup: Lineup, scores: Array, weights: Array |
     return terms.sum(0)
 
 
-def on_needed_path(function: Callable[[str | None], Any], ties: str, lineup: Lineup) -> Any:
-    """`function(ties)` if any list of the batch has an inner tie, or else the cheaper `function(None)`."""
-    return lax.cond(anywhere(lineup.has_inner_ties()), lambda: function(ties), lambda: function(None))
-
-
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
-def _total(ties: str, lineup: Lineup, scores: Array, weights: Array | None) -> Array:
-    return on_needed_path(lambda rule: _sum_terms(rule, lineup, scores, weights), ties, lineup)
+def _total(ties: str, keys: Array, scores: Array, weights: Array | None) -> Array:
+    lineup = Lineup.of(keys)
+    placed = jax.tree.map(lineup.arrange, (scores, weights))
+    return on_needed_path(lambda rule: _sum_terms(rule, lineup, *placed), ties, lineup)
 
 
 @_total.defjvp
 def _(ties: str, primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     """Differentiate inside the branch: from outside, JAX fills the other branch's residuals with zeros."""
-    lineup, *inputs = primals
+    keys, *inputs = primals
+    place = places(keys)
+    lineup = Lineup.of(keys, place)
+    placed = jax.tree.map(lineup.arrange, inputs)
 
-    def value_and_gradient(rule: str | None) -> tuple[Array, tuple]:
-        value, pull_back = jax.vjp(functools.partial(_sum_terms, rule, lineup), *inputs)
-        return value, pull_back(jnp.ones_like(value))
+    def value_and_gradients(rule: str | None) -> tuple[Array, tuple]:
+        value, pull_back = jax.vjp(functools.partial(_sum_terms, rule, lineup), *placed)
+        # A NaN value must show in the gradient too.
+        return value, pull_back(jnp.where(jnp.isnan(value), value, 1))
 
-    value, gradients = on_needed_path(value_and_gradient, ties, lineup)
+    value, gradients = on_needed_path(value_and_gradients, ties, lineup)
+    source = place * len(keys) + jnp.arange(len(keys), dtype=jnp.int32)[:, None]
     pairs = zip(jax.tree.leaves(gradients), jax.tree.leaves(tangents[1:]), strict=True)
-    return value, jnp.sum(sum(gradient * tangent for gradient, tangent in pairs), axis=0)
+    change = sum(take(gradient, source) * tangent for gradient, tangent in pairs)
+    return value, jnp.where(is_observed(keys), change, 0).sum(1)

@@ -1,12 +1,14 @@
 """Reductions that are fast on CPU and stay accurate in float32."""
 
+import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrank._core.indexing import add_at
+from jaxrank._core.indexing import add_at, take
 
 Combine = Callable[[Array, Array], Array]
 _BLOCK = 4096
@@ -40,16 +42,32 @@ def sum_together(*terms: Array) -> tuple[Array, ...]:
 
 def integer_sum(terms: Array) -> Array:
     """A lone sum over the last axis, posed as two so that XLA fuses it."""
-    return lax.max(*sum_together(terms, terms))
+    return terms.sum(-1, dtype=terms.dtype) if terms.shape[-1] <= 32 else lax.max(*sum_together(terms, terms))
 
 
-def total_by_id(ids: Array, values: Array, num_ids: int, *, row_axis: int = 0) -> Array:
-    """The total of the values with each id, for two-axis arrays of the same shape.
+class Tally(NamedTuple):
+    """Totals by id within each of several data sets, whose rows lie end to end.
 
-    A scatter adds one value at a time, and a million additions to one float32 lose digits. So
-    runs of rows get their own totals, which are then summed as a tree.
+    A scatter adds one value at a time, and a million additions to one float32 lose digits. So runs
+    of rows get their own totals, which are then summed as a tree.
     """
-    num_rows = ids.shape[row_axis]
-    num_runs = max(1, min(num_rows, ids.size // (64 * num_ids)))
-    run = lax.broadcasted_iota(jnp.int32, ids.shape, row_axis) // -(-num_rows // num_runs)
-    return add_at(ids + run * num_ids, values, num_runs * num_ids).reshape(num_runs, num_ids).sum(0)
+
+    slots: Array
+    shape: tuple[int, int, int]
+    """The numbers of data sets, runs and ids."""
+
+    @classmethod
+    def of(cls, ids: Array, num_sets: int, num_ids: int, *, row_axis: int) -> "Tally":
+        num_rows = ids.shape[row_axis] // num_sets
+        num_runs = max(1, min(num_rows, ids.size // (64 * num_sets * num_ids)))
+        row = lax.broadcasted_iota(jnp.int32, [n if i == row_axis else 1 for i, n in enumerate(ids.shape)], row_axis)
+        run = row // num_rows * num_runs + row % num_rows // -(-num_rows // num_runs)
+        return cls(ids + run * num_ids, (num_sets, num_runs, num_ids))
+
+    def total(self, values: Array) -> Array:
+        """From values shaped like the ids to `[sets, ids]`."""
+        return add_at(self.slots, values, math.prod(self.shape)).reshape(self.shape).sum(1)
+
+    def look_up(self, table: Array) -> Array:
+        """The transpose of `total`."""
+        return take(jnp.broadcast_to(table[:, None], self.shape), self.slots)

@@ -37,6 +37,10 @@ def status_of(valid: Array, exists: Array | bool = True, converged: Array | bool
     return jnp.select([~held for held in conditions], [jnp.int32(status) for status in failures])
 
 
+def has_estimate(status: Array) -> Array:
+    return status <= int(Status.NOT_CONVERGED)
+
+
 class Fit(eqx.Module, Generic[Params]):
     """A fitted model, which remembers its data and options. It is a pytree, and `vmap` stacks it.
 

@@ -64,7 +64,7 @@ def _listmle(
     if weights is not None:
         weights = weights.astype(scores.dtype)
         good &= valid_amounts(weights)
-    losses = 0 - luce.log_likelihood(scores, sort_keys(labels, where, descending=True), where, ties, weights)
+    losses = 0 - luce.log_likelihood(scores, sort_keys(labels, where, descending=True), ties, weights)
     observed = jnp.broadcast_to(True if where is None else where, (*losses.shape, scores.shape[-1]))
     losses, ok = mark(losses, jnp.all(good | ~observed, axis=-1))
     nonempty = observed.any(-1)

@@ -9,7 +9,7 @@ from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jaxrank._core import inputs, luce
 from jaxrank._core.checks import bad_ranks, mark, must, report, spoil, valid_ranks
-from jaxrank._core.counting import sort_keys, standing, valid_ids
+from jaxrank._core.counting import places, sort_keys, valid_ids
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.data._ids import bad_ids
 
@@ -71,7 +71,7 @@ def _log_prob(
         ok &= valid_ids(items, where, scores.shape[-1])
         inputs.broadcast_shape(scores=scores.shape[:-1], items=items.shape[:-1])
         scores = jnp.vectorize(functools.partial(jnp.take, mode="clip"), signature="(m),(k)->(k)")(scores, items)
-    value = luce.log_likelihood(scores, sort_keys(ranks, where), where, ties)
+    value = luce.log_likelihood(scores, sort_keys(ranks, where), ties)
     return mark(value, jnp.broadcast_to(ok, value.shape))
 
 
@@ -80,14 +80,14 @@ def _sample(shape: tuple[int, ...], key: Array, scores: Array) -> tuple[Array, A
     scores = scores.astype(inputs.float_dtype(scores))
     ok = jnp.all(scores < jnp.inf, axis=-1)
     utilities = _close_gaps(scores) + jax.random.gumbel(key, shape + scores.shape, scores.dtype)
-    ranks = standing(sort_keys(utilities, descending=True)).place
+    ranks = places(sort_keys(utilities, descending=True))
     return spoil(ranks, jnp.broadcast_to(ok, ranks.shape[:-1])), ok.all()
 
 
 def _close_gaps(scores: Array) -> Array:
     """Shrink every gap between neighboring scores that no noise can bridge, so that noise is not rounded away."""
     limit = -3 * jnp.log(jnp.finfo(scores.dtype).eps)
-    place = standing(sort_keys(scores, descending=True)).place
+    place = places(sort_keys(scores, descending=True))
     ordered = jnp.put_along_axis(scores, place, scores, axis=-1, inplace=False)
     above = jnp.concatenate([ordered[..., :1], ordered[..., :-1]], axis=-1)
     gaps = jnp.where(above == ordered, 0, jnp.minimum(above - ordered, limit))

@@ -10,33 +10,34 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrank._core.indexing import take
+from jaxrank._core.indexing import row_starts, take
 from jaxrank._core.lineup import Lineup
 from jaxrank.data import Rankings
 
 _NAMED = 5
 
 
-def strongly_connected(ids: Array, lineup: Lineup, num_items: int, ties: str | None, needed: Array) -> Array:
-    """Spread from item 0 along the arrows and against them, a whole list at a time."""
+def strongly_connected(ids: Array, lineup: Lineup, ties: str, shape: tuple[int, int], needed: Array) -> Array:
+    """For data sets whose lists lie end to end: spread from item 0 along the arrows and against them."""
+    num_sets, num_items = shape
     level = _levels(lineup)
-    mutual = lineup.ahead & (ties in ("efron", "breslow"))
+    mutual = lineup.ahead & (ties != "exact")
+    ids += jnp.repeat(row_starts(num_sets, num_items), ids.shape[1] // num_sets)
 
     def spread(state: tuple[Array, Array]) -> tuple[Array, Array]:
         reached, _ = state
         flags = jnp.where(lineup.observed, take(reached, ids), 0)
-        best = jnp.where(flags & 1, level, len(level)).min(0)
-        worst = jnp.where(flags & 2, level, -1).max(0)
-        beaten = lineup.observed & (level + mutual > best)
-        beats = lineup.observed & (level - mutual < worst)
-        # Each item keeps what it has, so the larger value is all but the union, and the next pass ends it.
-        flags |= beaten.astype(flags.dtype) | beats.astype(flags.dtype) << 1
-        grown = reached.at[ids.ravel()].max(flags.ravel(), mode="promise_in_bounds")
-        return grown, jnp.any(grown != reached) & jnp.any(grown != 3)
+        best = jnp.where(flags & 1, level, len(level) + 1).min(0)
+        worst = jnp.where(flags & 2, level, -2).max(0)
+        new = (level + mutual > best).astype(flags.dtype) | (level - mutual < worst).astype(flags.dtype) << 1
+        # A maximum is not quite a union, but an item keeps its flags and the next pass adds the other.
+        flags = jnp.where(lineup.observed, flags | new, 0)
+        grown = reached.ravel().at[ids.ravel()].max(flags.ravel(), mode="promise_in_bounds").reshape(shape)
+        return grown, jnp.any(needed & jnp.any(grown != reached, 1) & jnp.any(grown != 3, 1))
 
-    start = jnp.zeros(num_items, jnp.uint8).at[0].set(3)
-    reached, _ = lax.while_loop(lambda state: state[1], spread, (start, needed))
-    return jnp.all(reached == 3)
+    start = jnp.zeros(shape, jnp.uint8).at[:, 0].set(3)
+    reached, _ = lax.while_loop(lambda state: state[1], spread, (start, needed.any()))
+    return jnp.all(reached == 3, axis=1)
 
 
 def _levels(lineup: Lineup) -> Array:

@@ -1,0 +1,152 @@
+"""Find the Plackett-Luce scores that maximize the penalized likelihood, and its curvature there."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrank._core import luce
+from jaxrank._core.batching import in_chunks, stacked
+from jaxrank._core.checks import valid_amounts
+from jaxrank._core.counting import sort_keys
+from jaxrank._core.indexing import row_starts, take
+from jaxrank._core.lineup import Lineup
+from jaxrank._core.sums import Tally
+from jaxrank.data import Rankings
+from jaxrank.inference._fit import Status, status_of
+from jaxrank.inference._newton import Local, centered, conjugate_gradients, minimize
+from jaxrank.models.plackett_luce._graph import strongly_connected
+
+
+class Lists(NamedTuple):
+    """The rows of one or more data sets, end to end and sorted once. Arrays are `[place, list]`."""
+
+    ids: Array
+    lineup: Lineup
+    weights: Array
+    tally: Tally
+
+    @classmethod
+    def of(cls, data: Rankings) -> "Lists":
+        width = data.ranks.shape[-1]
+        lineup = Lineup.of(sort_keys(data.ranks, data.where).reshape(-1, width))
+        ids = lineup.cell - row_starts(data.weights.size, width) if data.items is None else take(data.items, lineup.cell)
+        weights = data.weights.ravel()
+        # Rows of weight zero link no items.
+        lineup = lineup._replace(observed=lineup.observed & (weights > 0), ahead=lineup.ahead & (weights > 0))
+        num_sets = len(weights) // data.weights.shape[-1]
+        return cls(ids, lineup, weights, Tally.of(ids, num_sets, data.num_items, row_axis=1))
+
+
+class Estimate(NamedTuple):
+    scores: Array
+    log_likelihood: Array
+    status: Array
+    num_steps: Array
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def estimate(ties: str, tied: bool | None, data: Rankings, penalty: Array) -> Estimate:
+    """Fit a stack of data sets. `tied` says whether any list has an inner tie, if that is known."""
+
+    def solve_all(data: Rankings, penalty: Array) -> Estimate:
+        lists = Lists.of(data)
+        valid = jnp.all(valid_amounts(data.weights), axis=1) & valid_amounts(penalty)
+        start = jnp.zeros((len(penalty), data.num_items), penalty.dtype)
+        linked = strongly_connected(lists.ids, lists.lineup, ties, start.shape, valid & (penalty == 0))
+        exists = (penalty > 0) | linked
+
+        def solve(rule: str | None) -> Estimate:
+            expand = functools.partial(_expand, rule, lists, penalty[:, None])
+            scores, loss, converged, num_steps = minimize(expand, start, (valid & exists)[:, None])
+            log_likelihood = penalty / 2 * jnp.sum(scores**2, axis=1) - loss[:, 0]
+            return Estimate(scores, log_likelihood, status_of(valid, exists, converged[:, 0]), num_steps[:, 0])
+
+        return _on_path(solve, ties, tied, lists)
+
+    return stacked(in_chunks(solve_all, math.prod(data.ranks.shape[-2:])), data, penalty, num_axes=penalty.ndim)
+
+
+@estimate.defjvp
+def _(ties: str, tied: bool | None, primals: tuple, tangents: tuple) -> tuple[Estimate, Estimate]:
+    """The implicit function theorem: the scores move so that the gradient stays zero."""
+    data, penalty = primals
+    result = estimate(ties, tied, data, penalty)
+    lists, amounts = Lists.of(data), penalty.reshape(-1, 1)
+    scores = result.scores.reshape(len(amounts), -1)
+    solved = (result.status == int(Status.CONVERGED)).reshape(-1, 1)
+
+    def move(rule: str | None) -> tuple[Array, Array]:
+        def value_and_gradient(weights: Array, penalty: Array) -> tuple[Array, Array]:
+            likelihood = _expand(rule, lists._replace(weights=weights), 0 * amounts, scores)
+            return likelihood.value, likelihood.gradient + penalty * scores
+
+        changes = tangents[0].weights.ravel(), tangents[1].reshape(-1, 1)
+        _, (loss_change, push) = jax.jvp(value_and_gradient, (lists.weights, amounts), changes)
+        local = _expand(rule, lists, amounts, scores)
+        shift = lax.custom_linear_solve(
+            local.hessian_times, -push, lambda _, b: conjugate_gradients(local, centered(b), solved)[0], symmetric=True
+        )
+        return shift, jnp.sum(amounts * scores * shift, axis=1) - loss_change[:, 0]
+
+    shift, gain = _on_path(move, ties, tied, lists)
+    constant = np.zeros(penalty.shape, jax.dtypes.float0)
+    return result, Estimate(shift.reshape(result.scores.shape), gain.reshape(penalty.shape), constant, constant)
+
+
+def information(ties: str, data: Rankings, scores: Array) -> Array:
+    """The Hessian of the negative log-likelihood of one data set."""
+    lists, size = Lists.of(data), len(scores)
+    places = jnp.arange(len(lists.ids))
+
+    def assemble(rule: str | None) -> Array:
+        *_, hessian_times = _derivatives(rule, lists, take(scores, lists.ids))
+
+        def add_column(hessian: Array, place: Array) -> tuple[Array, None]:
+            # Lists are independent, so one product gives this place's column of every list's Hessian.
+            column = hessian_times(jnp.where((places == place)[:, None], 1, jnp.zeros_like(lists.weights)))
+            cells = lists.ids[place] * size + lists.ids
+            if size**2 > cells.size:
+                return hessian.at[cells.ravel()].add(column.ravel()), None
+            return hessian + Tally.of(cells, 1, size**2, row_axis=1).total(column)[0], None
+
+        return lax.scan(add_column, jnp.zeros(size**2, scores.dtype), places)[0].reshape(size, size)
+
+    return luce.on_needed_path(assemble, ties, lists.lineup)
+
+
+def _on_path(function: Callable, ties: str, tied: bool | None, lists: Lists) -> tuple:
+    return luce.on_needed_path(function, ties, lists.lineup) if tied is None else function(ties if tied else None)
+
+
+def _derivatives(rule: str | None, lists: Lists, placed: Array) -> tuple[Array, Array, Array, Callable]:
+    """By place: the loss's terms, gradient, approximate Hessian diagonal and Hessian product."""
+    stages = luce.Stages.of(placed)
+    gradient, diagonal, hessian_times = luce.untied_derivatives(stages, lists.lineup.ahead * lists.weights)
+    if rule is None:
+        return -lists.weights * luce.place_terms(stages, lists.lineup, None), gradient, diagonal, hessian_times
+
+    def loss(placed: Array) -> tuple[Array, Array]:
+        terms = -lists.weights * luce.place_terms(luce.Stages.of(placed), lists.lineup, rule)
+        return terms.sum(), terms
+
+    gradient_of = jax.grad(loss, has_aux=True)
+    gradient, terms = gradient_of(placed)
+    return terms, gradient, diagonal, lambda v: jax.jvp(gradient_of, (placed,), (v,), has_aux=True)[1]
+
+
+def _expand(rule: str | None, lists: Lists, penalty: Array, scores: Array) -> Local:
+    tally = lists.tally
+    terms, gradient, diagonal, hessian_times = _derivatives(rule, lists, tally.look_up(scores))
+    loss = terms.sum(0).reshape(len(scores), -1).sum(1, keepdims=True)
+    return Local(
+        loss + penalty / 2 * jnp.sum(centered(scores) ** 2, axis=1, keepdims=True),
+        tally.total(gradient) + penalty * centered(scores),
+        tally.total(diagonal) + penalty,
+        lambda v: tally.total(hessian_times(tally.look_up(v))) + penalty * centered(v),
+    )
