@@ -117,6 +117,15 @@ class Rankings(eqx.Module):
         items = ids if compact else None
         return cls(ranks, where=listed, weights=weights, items=items, num_items=size, names=names)
 
+    def is_usable(self) -> Bool[Array, "*batch"]:
+        """Whether each sample has some weight, and no row that was marked bad under tracing."""
+        return jnp.all(valid_amounts(self.weights), axis=-1) & jnp.any(self.weights > 0, axis=-1)
+
+    def why_unusable(self) -> str | None:
+        """The cause, if `is_usable` is false for some sample. Host only."""
+        cause = bad_ranks(self.ranks, self.where)() or bad_amounts(self.weights, "weights")()
+        return cause or (None if self.is_usable().all() else "every row has weight 0.")
+
     def label(self, item: int) -> str:
         """How messages refer to an item."""
         return f"item {item}" if self.names is None else f'"{self.names[item]}"'
@@ -134,12 +143,6 @@ def as_rankings(data: Rankings | ArrayLike) -> Rankings:
     if data.ranks.ndim < 2 or data.ranks.shape[-2] == 0:
         raise ValueError(f"the sample holds no rankings: its ranks have shape {data.ranks.shape}.")
     return data
-
-
-def explain_invalid(data: Rankings) -> str:
-    """Why a concrete sample is unusable, if it was built under tracing or edited as a pytree."""
-    cause = bad_ranks(data.ranks, data.where)() or bad_amounts(data.weights, "weights")()
-    return cause or "every row has weight 0."
 
 
 def _pad_ragged(orders: ArrayLike) -> tuple[ArrayLike, np.ndarray | None]:

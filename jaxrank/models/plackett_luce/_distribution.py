@@ -11,6 +11,7 @@ from jaxrank._core import inputs, luce
 from jaxrank._core.checks import bad_ranks, mark, must, report, spoil, valid_ranks
 from jaxrank._core.counting import places, sort_keys, valid_ids
 from jaxrank._core.inputs import ArrayLike
+from jaxrank._core.noise import draw
 from jaxrank.data._ids import bad_ids
 
 
@@ -79,7 +80,7 @@ def _log_prob(
 def _sample(shape: tuple[int, ...], key: Array, scores: Array) -> tuple[Array, Array]:
     scores = scores.astype(inputs.float_dtype(scores))
     ok = jnp.all(scores < jnp.inf, axis=-1)
-    utilities = _close_gaps(scores) + jax.random.gumbel(key, shape + scores.shape, scores.dtype)
+    utilities = _close_gaps(scores) + draw(jax.random.gumbel, key, shape + scores.shape, scores.dtype)
     ranks = places(sort_keys(utilities, descending=True))
     return spoil(ranks, jnp.broadcast_to(ok, ranks.shape[:-1])), ok.all()
 

@@ -13,7 +13,7 @@ from jaxtyping import Array, PRNGKeyArray
 from jaxrank._core import inputs, luce
 from jaxrank._core.checks import bad_amounts, spoil
 from jaxrank._core.inputs import ArrayLike
-from jaxrank.data._rankings import Rankings, as_rankings, explain_invalid
+from jaxrank.data._rankings import Rankings, as_rankings
 from jaxrank.inference._fit import Fit, Status, has_estimate
 from jaxrank.models._rows import log_prob_of_rows
 from jaxrank.models.plackett_luce import _graph
@@ -99,7 +99,7 @@ class PlackettLuceFit(Fit[Params]):
             lists = Lists.of(self.data)
             return _graph.explain(self.data, lists.ids, lists.lineup, self.ties)
         if self.status == Status.INVALID_INPUT:
-            return bad_amounts(self.penalty, "penalty")() or explain_invalid(self.data)
+            return bad_amounts(self.penalty, "penalty")() or str(self.data.why_unusable())
         return "The data barely link some items; pass a larger penalty, or enable x64."
 
 
