@@ -1,0 +1,49 @@
+"""Untrained models: proportional odds, with small random networks that keep the CDF monotone."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrank._core.checks import spoil
+from jaxrank._core.inputs import float_dtype
+from jaxrank.ordinal._curves import MIDDLE, Curves, proportional_odds
+from jaxrank.ordinal._frame import Frame, Precise
+from jaxrank.ordinal._sample import Rows, Sample, whitening_of
+
+_LOGISTIC_SD = math.pi / math.sqrt(3)
+
+
+def linear_fit(rows: Rows, whitening: Array, width: int, num_intervals: int) -> Curves:
+    """The least-squares line with logistic noise."""
+    mean, coefficients, deviation = rows.least_squares(whitening)
+    slope = _LOGISTIC_SD / jnp.maximum(deviation, 1e-5)
+    return proportional_odds(slope * (MIDDLE - mean), slope, -slope * coefficients, width, num_intervals)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def start_from_data(domain: str, width: int, num_intervals: int, key: Array, sample: Sample) -> tuple[tuple, Array]:
+    frame, rows, ok = lax.stop_gradient(sample).standardize(domain)
+    return _perturbed(key, linear_fit(rows, whitening_of(frame.correlation), width, num_intervals), frame, ok)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def start_from_limits(
+    size: int, width: int, num_intervals: int, key: Array, response_range: Precise, domain: Precise
+) -> tuple[tuple, Array]:
+    dtype = float_dtype(response_range.high, domain.high)
+    frame = Frame.of_limits(size, response_range, domain, dtype)
+    scales = jnp.append(frame.x.scale, frame.y.scale)
+    curves = proportional_odds(jnp.zeros((), dtype), jnp.ones((), dtype), jnp.zeros(size, dtype), width, num_intervals)
+    return _perturbed(key, curves, frame, jnp.all((scales > 0) & (scales < jnp.inf)))
+
+
+def _perturbed(key: Array, curves: Curves, frame: Frame, ok: Array) -> tuple[tuple, Array]:
+    first, second = jax.random.normal(key, (2, *curves.w2.shape), curves.w2.dtype)
+    curves = dataclasses.replace(curves, w1=jnp.broadcast_to(curves.w1, first.shape), v1=curves.v1 + 0.1 * first, w2=second)
+    w2 = second * 0.1 * curves.slopes[0] / jnp.maximum(curves.paper_bound(frame.domain), 1)
+    curves = dataclasses.replace(curves, w2=w2, v2=curves.v2 - w2.sum(1) / 2)
+    return (jax.tree.map(lambda x: spoil(x, ok), curves), frame), ok

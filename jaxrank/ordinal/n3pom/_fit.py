@@ -1,0 +1,195 @@
+"""The public fit, its checks and its result."""
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import Any, NoReturn
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+from jaxtyping import Array, Float, PRNGKeyArray
+
+from jaxrank._core import inputs
+from jaxrank._core.checks import bad_amounts, spoil, valid_amounts
+from jaxrank._core.inputs import ArrayLike
+from jaxrank.data._ids import as_names
+from jaxrank.inference._fit import Fit, Status, has_estimate, status_of
+from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_WIDTH, log_density
+from jaxrank.ordinal._model import N3POM, assemble
+from jaxrank.ordinal._repair import BOUNDS
+from jaxrank.ordinal._sample import Rows, Sample, whitening_of
+from jaxrank.ordinal.n3pom import _paper, _smooth
+
+MAX_DESIGN_CELLS = 2**29
+_FEW_LEVELS = 15
+_DEFAULTS = {"auto": (DEFAULT_WIDTH, 1000), "mps": (50, 5000)}
+
+
+def fit(
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    weights: ArrayLike | None = None,
+    key: PRNGKeyArray | None = None,
+    method: str = "auto",
+    penalty: ArrayLike | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    bound: str | None = None,
+    width: int | None = None,
+    num_steps: int | None = None,
+    names: Iterable[object] | None = None,
+) -> "N3POMFit":
+    """Fit an `N3POM`, found in the result's `params`, to a continuous response.
+
+    Both methods take a fixed number of steps; `converged` says that they ended at a finite, monotone model.
+
+    Args:
+        x: `[n, d]` covariates, in any units.
+        y: `[n]` responses.
+        weights: A row counts as this many repeated rows. Rows of weight 0 may hold NaN.
+        key: Seeds `method="mps"`, which has a fixed seed by default. The default method draws nothing.
+        method: `"auto"` maximizes a penalized likelihood on the data's bounding box. `"mps"` is the paper's
+            algorithm: minibatch steps on both layers, without a penalty, on the ball that holds the data.
+        penalty: For `"auto"`: the strength in `N3POM.penalty`. By default, five-fold cross-validation
+            chooses it; a number such as 0.3 is many times faster.
+        optimizer: For `"mps"`: any Optax optimizer, in place of the paper's stochastic gradient descent.
+        bound: For `"mps"`: as in `mps`, but `"paper"` by default.
+        width: Hidden units for each effect: 12 for `"auto"`, 50 for `"mps"`.
+        num_steps: 1,000 for `"auto"`, 5,000 for `"mps"`.
+        names: One per covariate, for the summary.
+
+    Raises:
+        FitError: If `y` is a linear function of `x`, or takes only a few values, so that the density has no bound.
+
+    Example:
+        >>> x, noise = jax.random.logistic(jax.random.key(0), (2, 2000))
+        >>> model = fit(x[:, None], 2 * x + noise, penalty=1.0).params
+        >>> round(float(model.effects(0.0)[0]))
+        2
+    """
+    inputs.check_option(method, "method", _DEFAULTS)
+    foreign = {"optimizer": optimizer, "bound": bound} if method == "auto" else {"penalty": penalty}
+    for name, value in foreign.items():
+        if value is not None:
+            raise ValueError(f'method="{method}" takes no {name}.')
+    inputs.check_option(bound := "paper" if bound is None else bound, "bound", BOUNDS)
+    width = inputs.as_size(_DEFAULTS[method][0] if width is None else width, "width")
+    num_steps = inputs.as_size(_DEFAULTS[method][1] if num_steps is None else num_steps, "num_steps")
+    sample, labels = Sample.of(x, y, weights), as_names(names)
+    size, num_features = sample.x.high.shape
+    if labels is not None and len(labels) != num_features:
+        raise ValueError(f"there are {len(labels)} names for {num_features} covariates.")
+    if size * (DEFAULT_INTERVALS + num_features * width) > MAX_DESIGN_CELLS:
+        raise ValueError(
+            f"{size} rows × {num_features} covariates × {width} units pass the limit of 2^29 numbers. "
+            "Train N3POM.from_data on minibatches instead, with mps() last in the Optax chain."
+        )
+    amount = None if penalty is None else inputs.as_array(penalty, "penalty")
+    if amount is not None and amount.ndim:
+        raise ValueError(f"penalty must be one number, but has shape {amount.shape}.")
+
+    def explain(result: N3POMFit) -> str:
+        if result.status == Status.INVALID_INPUT:
+            return bad_amounts(penalty, "penalty")() or sample.why_invalid()
+        if result.status == Status.NOT_CONVERGED:
+            return "Its parameters are not finite; lower the learning rate, or rescale extreme values."
+        if _has_few_levels(sample.standardize("box")[1]):
+            return (
+                f"y repeats {_FEW_LEVELS} values or fewer, and a density has no bound on such levels. If they are "
+                "rounded measurements, add uniform noise of the rounding's width."
+            )
+        return "y is a linear function of x, up to rounding. Use more rows or fewer covariates."
+
+    return _fit(method, optimizer, bound, width, num_steps, labels, key, sample, amount)._or_raise(explain)
+
+
+class N3POMFit(Fit[N3POM]):
+    """Beside what every `Fit` has, `penalty` is the strength that was used. It has no AIC or standard errors."""
+
+    penalty: Float[Array, "*batch"]
+    responses: Float[Array, "*batch n"]
+    weights: Float[Array, "*batch n"]
+    method: str = eqx.field(static=True)
+    names: tuple[str, ...] | None = eqx.field(static=True)
+
+    @property
+    def num_params(self) -> NoReturn:
+        raise NotImplementedError("a count of N³POM's constrained weights would mislead; compare held-out log_prob.")
+
+    def log_prob(self, x: ArrayLike, y: ArrayLike) -> Array:
+        return self.params.log_prob(x, y)
+
+    def sample(self, key: PRNGKeyArray, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
+        return self.params.sample(key, x, shape=shape)
+
+    def _covariance(self, *_: Any) -> NoReturn:
+        raise NotImplementedError(
+            "N³POM's weights are not identified, so they have no standard errors. For the spread of the effects, "
+            "vmap the fit over exponential row weights."
+        )
+
+    _like_params = _covariance
+
+    def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
+        responses, weights = np.asarray(self.responses), np.asarray(self.weights)
+        quartiles = np.quantile(responses, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf")
+        effects = np.asarray(self.params.effects(quartiles)).T.tolist()
+        names = self.names or [f"x[{k}]" for k in range(len(effects))]
+        title = f"N³POM (method={self.method}, penalty={self.penalty:.3g}): effects at the quartiles of y"
+        header = ["covariate", *(f"y = {y:.6g}" for y in quartiles)]
+        return title, header, [(name, *row) for name, row in zip(names, effects, strict=True)]
+
+
+@functools.partial(jax.jit, static_argnums=range(6))
+def _fit(
+    method: str,
+    optimizer: optax.GradientTransformation | None,
+    bound: str,
+    width: int,
+    num_steps: int,
+    names: tuple[str, ...] | None,
+    key: Array | None,
+    sample: Sample,
+    penalty: Array | None,
+) -> N3POMFit:
+    sample, penalty = _no_gradient((sample, penalty))
+    frame, rows, valid = sample.standardize("box" if method == "auto" else "ball")
+    dtype = rows.u.dtype
+    if penalty is not None:
+        valid, penalty = valid & valid_amounts(penalty), penalty.astype(dtype)
+    exists = ~_has_few_levels(rows)
+    if method == "auto":
+        whitening = whitening_of(frame.correlation)
+        exists &= rows.least_squares(whitening)[2] > 300 * jnp.finfo(dtype).eps
+        curves, penalty = _smooth.fit(frame, rows, whitening, penalty, width, num_steps)
+    else:
+        key = jax.random.key(0) if key is None else key
+        curves, penalty = _paper.fit(key, frame, rows, optimizer, bound, width, num_steps), jnp.zeros((), dtype)
+    log_densities = log_density(*curves.logit(rows.u, rows.z)) - jnp.log(frame.y.scale)
+    value = jnp.sum(rows.weights * log_densities)
+    status = status_of(valid, exists, jnp.isfinite(value))
+    curves, value = jax.tree.map(lambda x: spoil(x, has_estimate(status)), (curves, value))
+    common = assemble(curves, frame), value, status, jnp.int32(num_steps), rows.weights.sum()
+    return N3POMFit(*common, penalty, frame.y.undo(rows.u), rows.weights, method, names)
+
+
+def _has_few_levels(rows: Rows) -> Array:
+    def next_level(level: Array, _: None) -> tuple[Array, Array]:
+        return (jnp.min(rows.u, where=(rows.weights > 0) & (rows.u > level), initial=jnp.inf),) * 2
+
+    _, levels = lax.scan(next_level, jnp.zeros((), rows.u.dtype), length=_FEW_LEVELS + 1)
+    count = jnp.isfinite(levels).sum()
+    return (count <= _FEW_LEVELS) & (jnp.sum(rows.weights > 0) > 2 * count)
+
+
+@jax.custom_jvp
+def _no_gradient(inputs: Any) -> Any:
+    return inputs
+
+
+@_no_gradient.defjvp
+def _(*_: Any) -> NoReturn:
+    raise NotImplementedError("n3pom.fit is not differentiable; train an N3POM inside your own model, with mps().")
