@@ -20,7 +20,7 @@ def stacked(kernel: Callable[..., T], *arrays: Any, num_axes: int) -> T:
     The call is not differentiable.
     """
     batch = jax.tree.leaves(arrays)[0].shape[:num_axes]
-    flat = custom_vmap(kernel)
+    flat = custom_vmap(lambda *rows: kernel(*rows))  # Bare, it would batch the default arguments too.
 
     @flat.def_vmap
     def _(size: int, batched: list[Any], *arrays: Any) -> tuple[T, Any]:

@@ -54,11 +54,7 @@ def first_row(bad: np.ndarray, name: str) -> tuple[tuple[int, ...], str]:
 
 
 def must(
-    value: ArrayLike,
-    name: str,
-    holds: Callable[[np.ndarray], Any],
-    requirement: str,
-    where: ArrayLike | None = None,
+    value: ArrayLike, name: str, holds: Callable[[np.ndarray], Any], requirement: str, where: ArrayLike | None = None
 ) -> Cause:
     """The cause that names the first observed entry of `value` for which `holds` is false."""
 

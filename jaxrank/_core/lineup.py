@@ -9,6 +9,8 @@ from jaxrank._core.counting import is_observed, places
 from jaxrank._core.indexing import add_at, row_starts, scatter, take
 from jaxrank._core.sums import integer_sum
 
+_RUN = 64
+
 
 class Lineup(NamedTuple):
     """Items that were not observed stand first, where they are behind nobody."""
@@ -72,4 +74,15 @@ class Groups(NamedTuple):
         return self.last // self.last.shape[1] - jnp.arange(len(self.last), dtype=jnp.int32)[:, None] + 1
 
     def sum(self, values: Array) -> Array:
-        return take(add_at(self.first, values, values.size), self.first)
+        return take(self.collect(values), self.first)
+
+    def collect(self, values: Array) -> Array:
+        """A flat array with each group's sum at its first place."""
+        if len(values) <= 2 * _RUN:
+            return add_at(self.first, values, values.size)
+        # A scatter adds one value at a time and loses digits, so long groups are summed in runs first.
+        flat = jnp.arange(values.size, dtype=jnp.int32).reshape(values.shape)
+        starts = flat[::_RUN]
+        runs = add_at(jnp.maximum(self.first, starts.repeat(_RUN, 0)[: len(flat)]), values, values.size)
+        carried = jnp.where(self.first[::_RUN] < starts, take(runs, starts), 0)
+        return runs.at[self.first[::_RUN]].add(carried)

@@ -17,7 +17,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrank._core.batching import anywhere
-from jaxrank._core.indexing import add_at, take
+from jaxrank._core.indexing import take
 from jaxrank._core.lineup import Groups
 
 
@@ -27,18 +27,18 @@ def log_all_ahead(lead: Array, groups: Groups, needed: Array) -> Array:
     spacing, count = _grid(len(lead), digits)
     v = -digits / 2 + spacing * np.arange(count)
     root = np.logaddexp(v, 0)
-    nodes = np.stack([2 * np.log(root), np.log(2 * spacing * root) - np.logaddexp(-v, 0) - root**2], axis=1)
-    nodes = jnp.asarray(nodes, lead.dtype)
+    table = np.stack([2 * np.log(root), np.log(2 * spacing * root) - np.logaddexp(-v, 0) - root**2], axis=1)
+    nodes = jnp.asarray(table, lead.dtype)
     largest = jnp.max(jnp.where(needed, groups.size, 0))
 
     # Below this floor a member's factor is proportional to its weight, which comes out of the integral.
     floor = -digits - math.log(_reach(len(lead), digits))
     inside = jnp.where(lead < floor, floor, jnp.where(lead > 3 * digits, 3 * digits, lead))
-    outside = add_at(groups.first, jnp.where(lead < floor, lead - floor, 0), lead.size)
+    outside = groups.collect(jnp.where(lead < floor, lead - floor, 0))
 
     def log_integrand(rates: Array, node: Array) -> Array:
         x = rates * jnp.exp(node[0])
-        return node[1] + add_at(groups.first, jnp.log(-jnp.expm1(-x)), lead.size)
+        return node[1] + groups.collect(jnp.log(-jnp.expm1(-x)))
 
     # A rough peak is enough to scale by, and keeps the sum linear so that its gradient saves nothing.
     rates = jnp.exp(inside)

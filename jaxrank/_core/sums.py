@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxrank._core.indexing import add_at, take
 
 Combine = Callable[[Array, Array], Array]
-_BLOCK = 4096
+_BLOCK = 1024
 
 
 def reduce_together(terms: Sequence[Array], combines: Sequence[Combine]) -> tuple[Array, ...]:
@@ -26,7 +26,7 @@ def reduce_together(terms: Sequence[Array], combines: Sequence[Combine]) -> tupl
         # Two levels keep the rounding error of a long float sum small.
         cut = size - size % _BLOCK
         blocks = reduce_together([x[..., :cut].reshape(*batch, cut // _BLOCK, _BLOCK) for x in terms], combines)
-        head, tail = reduce_together(blocks, combines), reduce_together([x[..., cut:] for x in terms], combines)
+        head, tail = (reduce_together(blocks, combines), reduce_together([x[..., cut:] for x in terms], combines))
         return tuple(combine(x, y) for combine, x, y in zip(combines, head, tail, strict=True))
     return lax.reduce(
         terms,

@@ -1,5 +1,5 @@
 """Containers for samples."""
 
-from jaxrank.data._rankings import Rankings, as_rankings
+from jaxrank.data._rankings import Rankings
 
-__all__ = ["Rankings", "as_rankings"]
+__all__ = ["Rankings"]

@@ -140,7 +140,7 @@ _SHORT = (
 def as_rankings(data: Rankings | ArrayLike) -> Rankings:
     """`data` itself, or a bare `[n, m]` array of ranks as a `Rankings`. It must have rows."""
     data = data if isinstance(data, Rankings) else Rankings(data)
-    if data.ranks.ndim < 2 or data.ranks.shape[-2] == 0:
+    if data.ranks.ndim < 2 or data.ranks.size == 0:
         raise ValueError(f"the sample holds no rankings: its ranks have shape {data.ranks.shape}.")
     return data
 

@@ -64,9 +64,7 @@ def chebyshev(a: ArrayLike, b: ArrayLike, *, normalize: bool = False) -> Float[A
     return _distance("chebyshev", a, b, normalize)
 
 
-def minkowski(
-    a: ArrayLike, b: ArrayLike, p: ArrayLike, *, normalize: bool = False
-) -> Float[Array, "*batch"]:
+def minkowski(a: ArrayLike, b: ArrayLike, p: ArrayLike, *, normalize: bool = False) -> Float[Array, "*batch"]:
     """Minkowski's distance, `(sum |a - b|^p)^(1/p)`, for `p` from 1 to infinity.
 
     Example:

@@ -145,8 +145,7 @@ def _fold(metric: Itemwise, compare: Combine, a: Array, b: Array) -> Array:
         return total, None
 
     chunks = tuple(
-        jnp.pad(x, ((0, num_chunks * chunk - len(x)), (0, 0))).reshape(num_chunks, chunk, x.shape[1])
-        for x in (a, b)
+        jnp.pad(x, ((0, num_chunks * chunk - len(x)), (0, 0))).reshape(num_chunks, chunk, x.shape[1]) for x in (a, b)
     )
     zero = jnp.zeros((a.shape[1], b.shape[1]), a.dtype)
     total, _ = lax.scan(add_chunk, zero, lax.optimization_barrier(chunks))
@@ -155,9 +154,9 @@ def _fold(metric: Itemwise, compare: Combine, a: Array, b: Array) -> Array:
 
 def _pair_bits(ranks: Array) -> Array:
     """One bit for the order of each pair of items, packed into `[words, n]`."""
-    first, second = np.triu_indices(ranks.shape[1], 1)
-    padding = (0, -len(first) % 32 if len(first) else 32)
-    first, second = (np.pad(items, padding).reshape(-1, 32) for items in (first, second))
+    pairs = np.triu_indices(ranks.shape[1], 1)
+    padding = (0, -len(pairs[0]) % 32 if len(pairs[0]) else 32)
+    first, second = (np.pad(items, padding).reshape(-1, 32) for items in pairs)
     columns = ranks.T
     bits = (columns[first] < columns[second]).astype(jnp.uint32) << jnp.arange(32, dtype=jnp.uint32)[:, None]
     return bits.sum(1, dtype=jnp.uint32)

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int32
 
-from jaxrank._core.batching import over_leading
 from jaxrank._core.checks import first_row
 from jaxrank._core.inputs import is_traced
 
@@ -76,14 +75,14 @@ class Fit(eqx.Module, Generic[Params]):
         return self.num_params * jnp.log(self.num_observations) - 2 * self.log_likelihood
 
     @property
+    @abc.abstractmethod
     def covariance(self) -> Float[Array, "*batch p p"]:
         """The inverse observed information of the continuous parameters, computed on access."""
-        return _covariance(self)
 
     @property
+    @abc.abstractmethod
     def standard_errors(self) -> Params:
         """Shaped like `params` and computed on access. A discrete parameter, such as a center, gets NaN."""
-        return self._like_params(jnp.sqrt(jnp.diagonal(self.covariance, axis1=-2, axis2=-1)))
 
     @abc.abstractmethod
     def log_prob(self, *data: Any) -> Array:
@@ -103,14 +102,6 @@ class Fit(eqx.Module, Generic[Params]):
         return "\n".join([title, f"{facts}, {status}", "", *_format_table(header, rows)])
 
     @abc.abstractmethod
-    def _covariance(self) -> Array:
-        """For one fit, not a stack."""
-
-    @abc.abstractmethod
-    def _like_params(self, flat: Array) -> Params:
-        """Arrange a value for each continuous parameter like `params`."""
-
-    @abc.abstractmethod
     def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
         """The summary's title, column names and rows."""
 
@@ -126,11 +117,6 @@ class Fit(eqx.Module, Generic[Params]):
         if fit.status == Status.NO_ESTIMATE:
             raise FitError(f"{prefix}no finite estimate exists: {explain(fit)}")
         raise ValueError(prefix + explain(fit))
-
-
-@jax.jit
-def _covariance(fit: Fit) -> Array:
-    return over_leading(type(fit)._covariance, fit.status.ndim)(fit)
 
 
 def _format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:

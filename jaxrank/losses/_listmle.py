@@ -38,7 +38,7 @@ def listmle(
         1.7209
     """
     inputs.check_option(ties, "ties", luce.TIES)
-    values, keys, mask = inputs.as_rows(scores, "scores"), inputs.as_keys(labels, "labels"), inputs.as_mask(where)
+    values, keys, mask = (inputs.as_rows(scores, "scores"), inputs.as_keys(labels, "labels"), inputs.as_mask(where))
     amounts = None if weights is None else inputs.as_array(weights, "weights")
     shape = inputs.common_shape(mask, scores=values, labels=keys)
     if amounts is not None and inputs.broadcast_shape(scores=shape, weights=amounts.shape)[-1] != shape[-1]:

@@ -36,14 +36,13 @@ class Curves(eqx.Module):
     v2: Float[Array, " d"]
 
     def a(self, u: Array) -> tuple[Array, Array]:
-        """The value and slope. An interval holds its left end."""
-        edges = np.linspace(LOW, HIGH, len(self.slopes) + 1)
+        """The value and slope. An interval holds its left end, also where rounding falls just short of it."""
+        edges = np.linspace(LOW, HIGH, len(self.slopes) + 1).astype(u.dtype)
         edges[[0, -1]] = -np.inf, np.inf
-        left, right, u = edges[:-1].astype(u.dtype), edges[1:].astype(u.dtype), u[..., None]
-        before, after = u < left, (u >= right) & (right < np.inf)
-        run = jnp.where(before, left, jnp.where(after, right, u)) - np.clip(MIDDLE, left, right)
-        slopes = jnp.abs(self.slopes)
-        return self.intercept + jnp.sum(slopes * run, axis=-1), jnp.where(before | after, 0, slopes).sum(-1)
+        left, right, u, slopes = edges[:-1], edges[1:], u[..., None], jnp.abs(self.slopes)
+        run = jnp.where(u < left, left, jnp.where(u >= right, right, u)) - np.clip(MIDDLE, left, right)
+        here = (u >= left - _ROUNDING) & (u < right - _ROUNDING)
+        return self.intercept + jnp.sum(slopes * run, axis=-1), jnp.where(here, slopes, 0).sum(-1)
 
     def b(self, u: Array, order: int = 0) -> Array:
         """The coefficients within the range, or their first or second derivative."""

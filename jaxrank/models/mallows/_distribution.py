@@ -61,7 +61,7 @@ def log_prob(
         -2.1611
     """
     inputs.check_option(metric, "metric", METRICS)
-    keys, mask, mode = inputs.as_keys(ranks, "ranks"), inputs.as_mask(where), inputs.as_indices(center, "center")
+    keys, mask, mode = (inputs.as_keys(ranks, "ranks"), inputs.as_mask(where), inputs.as_indices(center, "center"))
     size = inputs.common_shape(mask, ranks=keys, center=mode)[-1]
     limit = f"all true beyond {MAX_SUBSET_ITEMS} items, as missing items need a sum over 2^m subsets"
     return report(
@@ -101,7 +101,7 @@ def _prepared(center: Array, concentration: Array) -> tuple[Array, Array, Array]
     """Parameters that are safe to compute with, and whether they were valid."""
     inputs.broadcast_shape(center=center.shape[:-1], concentration=concentration.shape)
     center, concentration = inputs.to_int32(center), concentration.astype(inputs.float_dtype(concentration))
-    return jnp.clip(center, 0, center.shape[-1] - 1), concentration, are_permutations(center) & (concentration >= 0)
+    return (jnp.clip(center, 0, center.shape[-1] - 1), concentration, are_permutations(center) & (concentration >= 0))
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -69,11 +69,13 @@ class MallowsFit(Fit[Params]):
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Array:
         return sample(key, *self.params, shape=shape, metric=self.metric)
 
-    def _covariance(self) -> Array:
-        return spoil(1 / self.information, self.converged).reshape(1, 1)
+    @property
+    def covariance(self) -> Array:
+        return spoil(1 / self.information, self.converged)[..., None, None]
 
-    def _like_params(self, flat: Array) -> Params:
-        return Params(jnp.full(self.params.center.shape, jnp.nan, flat.dtype), flat[..., 0])
+    @property
+    def standard_errors(self) -> Params:
+        return Params(self.params.center * jnp.nan, jnp.sqrt(self.covariance[..., 0, 0]))
 
     def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
         center, concentration = self.params

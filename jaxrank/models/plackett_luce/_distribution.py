@@ -62,9 +62,7 @@ def sample(key: PRNGKeyArray, scores: ArrayLike, *, shape: tuple[int, ...] = ())
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _log_prob(
-    ties: str, ranks: Array, scores: Array, where: Array | None, items: Array | None
-) -> tuple[Array, Array]:
+def _log_prob(ties: str, ranks: Array, scores: Array, where: Array | None, items: Array | None) -> tuple[Array, Array]:
     scores = scores.astype(inputs.float_dtype(scores))
     ok = valid_ranks(ranks, where)
     if items is not None:

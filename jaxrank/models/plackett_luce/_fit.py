@@ -11,6 +11,7 @@ import numpy as np
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrank._core import inputs, luce
+from jaxrank._core.batching import over_leading
 from jaxrank._core.checks import bad_amounts, spoil
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.data._rankings import Rankings, as_rankings
@@ -44,9 +45,7 @@ def fit(data: Rankings | ArrayLike, *, ties: str = "exact", penalty: ArrayLike =
     data, amount = as_rankings(data), inputs.as_array(penalty, "penalty")
     if amount.shape not in [(), data.weights.shape[:-1]]:
         raise ValueError(f"penalty must be one number per data set, but has shape {amount.shape}.")
-    # Concrete data without inner ties skip compiling the code for them.
-    tied = None if inputs.is_traced(flag := _has_inner_ties(data)) else bool(flag)
-    return _fit(ties, tied, data, amount)._or_raise(PlackettLuceFit._explain)
+    return _fit(ties, _known_ties(data), data, amount)._or_raise(PlackettLuceFit._explain)
 
 
 class PlackettLuceFit(Fit[Params]):
@@ -64,25 +63,18 @@ class PlackettLuceFit(Fit[Params]):
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Array:
         return sample(key, self.params.scores, shape=shape)
 
-    def _covariance(self) -> Array:
-        size = self.data.num_items
-        if size > MAX_COVARIANCE_ITEMS:
+    @property
+    def covariance(self) -> Array:
+        if self.data.num_items > MAX_COVARIANCE_ITEMS:
             raise ValueError(
                 f"standard errors need an m × m matrix and are limited to {MAX_COVARIANCE_ITEMS} items, but "
-                f"there are {size}. Refit on resampled rows instead."
+                f"there are {self.data.num_items}. Refit on resampled rows instead."
             )
-        hessian = information(self.ties, self.data, self.params.scores)
-        hessian += self.penalty * (jnp.eye(size, dtype=hessian.dtype) - 1 / size)
-        # Pinning the best-known item removes the common shift; centering then undoes the choice.
-        pin = jnp.argmax(jnp.diag(hessian))
-        hessian = hessian.at[pin, pin].add(jnp.where(size > 1, hessian[pin, pin], 1))
-        factor = jax.scipy.linalg.cho_factor(hessian)
-        inverse = jax.scipy.linalg.cho_solve(factor, jnp.eye(size, dtype=hessian.dtype))
-        inverse -= inverse.mean(0)
-        return spoil(inverse - inverse.mean(1, keepdims=True), self.converged)
+        return _covariance(_known_ties(self.data), self)
 
-    def _like_params(self, flat: Array) -> Params:
-        return Params(flat)
+    @property
+    def standard_errors(self) -> Params:
+        return Params(jnp.sqrt(jnp.diagonal(self.covariance, axis1=-2, axis2=-1)))
 
     def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
         size = self.data.num_items
@@ -103,6 +95,11 @@ class PlackettLuceFit(Fit[Params]):
         return "The data barely link some items; pass a larger penalty, or enable x64."
 
 
+def _known_ties(data: Rankings) -> bool | None:
+    """Whether any list has an inner tie, if that is concrete; data without one skip compiling the code for it."""
+    return None if inputs.is_traced(flag := _has_inner_ties(data)) else bool(flag)
+
+
 @jax.jit
 def _has_inner_ties(data: Rankings) -> Array:
     return Lists.of(data).lineup.has_inner_ties()
@@ -115,3 +112,20 @@ def _fit(ties: str, tied: bool | None, data: Rankings, penalty: Array) -> Placke
     scores, log_likelihood = (spoil(x, has_estimate(status)) for x in (scores, log_likelihood))
     size = data.weights.sum(-1)
     return PlackettLuceFit(Params(scores), log_likelihood, status, num_steps, size, data, penalty, ties)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _covariance(tied: bool | None, fits: PlackettLuceFit) -> Array:
+    def of_one(fit: PlackettLuceFit) -> Array:
+        size = fit.data.num_items
+        hessian = information(fit.ties, tied, fit.data, fit.params.scores)
+        identity = jnp.eye(size, dtype=hessian.dtype)
+        hessian += fit.penalty * (identity - 1 / size)
+        # Pinning the best-known item removes the common shift; centering then undoes the choice.
+        pin = jnp.argmax(jnp.diag(hessian))
+        hessian = hessian.at[pin, pin].add(jnp.where(size > 1, hessian[pin, pin], 1))
+        inverse = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(hessian), identity)
+        inverse -= inverse.mean(0)
+        return spoil(inverse - inverse.mean(1, keepdims=True), fit.converged)
+
+    return over_leading(of_one, fits.status.ndim)(fits)

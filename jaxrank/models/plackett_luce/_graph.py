@@ -17,7 +17,7 @@ from jaxrank.data import Rankings
 _NAMED = 5
 
 
-def strongly_connected(ids: Array, lineup: Lineup, ties: str, shape: tuple[int, int], needed: Array) -> Array:
+def strongly_connected(ids: Array, lineup: Lineup, ties: str, shape: tuple[int, ...], needed: Array) -> Array:
     """For data sets whose lists lie end to end: spread from item 0 along the arrows and against them."""
     num_sets, num_items = shape
     level = _levels(lineup)

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -22,6 +22,8 @@ from jaxrank.inference._fit import Status, status_of
 from jaxrank.inference._newton import Local, centered, conjugate_gradients, minimize
 from jaxrank.models.plackett_luce._graph import strongly_connected
 
+T = TypeVar("T")
+
 
 class Lists(NamedTuple):
     """The rows of one or more data sets, end to end and sorted once. Arrays are `[place, list]`."""
@@ -35,7 +37,9 @@ class Lists(NamedTuple):
     def of(cls, data: Rankings) -> "Lists":
         width = data.ranks.shape[-1]
         lineup = Lineup.of(sort_keys(data.ranks, data.where).reshape(-1, width))
-        ids = lineup.cell - row_starts(data.weights.size, width) if data.items is None else take(data.items, lineup.cell)
+        ids = (
+            lineup.cell - row_starts(data.weights.size, width) if data.items is None else take(data.items, lineup.cell)
+        )
         weights = data.weights.ravel()
         # Rows of weight zero link no items.
         lineup = lineup._replace(observed=lineup.observed & (weights > 0), ahead=lineup.ahead & (weights > 0))
@@ -56,7 +60,7 @@ def estimate(ties: str, tied: bool | None, data: Rankings, penalty: Array) -> Es
 
     def solve_all(data: Rankings, penalty: Array) -> Estimate:
         lists = Lists.of(data)
-        valid = jnp.all(valid_amounts(data.weights), axis=1) & valid_amounts(penalty)
+        valid = data.is_usable() & valid_amounts(penalty)
         start = jnp.zeros((len(penalty), data.num_items), penalty.dtype)
         linked = strongly_connected(lists.ids, lists.lineup, ties, start.shape, valid & (penalty == 0))
         exists = (penalty > 0) | linked
@@ -95,11 +99,11 @@ def _(ties: str, tied: bool | None, primals: tuple, tangents: tuple) -> tuple[Es
         return shift, jnp.sum(amounts * scores * shift, axis=1) - loss_change[:, 0]
 
     shift, gain = _on_path(move, ties, tied, lists)
-    constant = np.zeros(penalty.shape, jax.dtypes.float0)
+    constant: Any = np.zeros(penalty.shape, jax.dtypes.float0)
     return result, Estimate(shift.reshape(result.scores.shape), gain.reshape(penalty.shape), constant, constant)
 
 
-def information(ties: str, data: Rankings, scores: Array) -> Array:
+def information(ties: str, tied: bool | None, data: Rankings, scores: Array) -> Array:
     """The Hessian of the negative log-likelihood of one data set."""
     lists, size = Lists.of(data), len(scores)
     places = jnp.arange(len(lists.ids))
@@ -117,10 +121,10 @@ def information(ties: str, data: Rankings, scores: Array) -> Array:
 
         return lax.scan(add_column, jnp.zeros(size**2, scores.dtype), places)[0].reshape(size, size)
 
-    return luce.on_needed_path(assemble, ties, lists.lineup)
+    return _on_path(assemble, ties, tied, lists)
 
 
-def _on_path(function: Callable, ties: str, tied: bool | None, lists: Lists) -> tuple:
+def _on_path(function: Callable[[str | None], T], ties: str, tied: bool | None, lists: Lists) -> T:
     return luce.on_needed_path(function, ties, lists.lineup) if tied is None else function(ties if tied else None)
 
 
@@ -129,7 +133,7 @@ def _derivatives(rule: str | None, lists: Lists, placed: Array) -> tuple[Array, 
     stages = luce.Stages.of(placed)
     gradient, diagonal, hessian_times = luce.untied_derivatives(stages, lists.lineup.ahead * lists.weights)
     if rule is None:
-        return -lists.weights * luce.place_terms(stages, lists.lineup, None), gradient, diagonal, hessian_times
+        return (-lists.weights * luce.place_terms(stages, lists.lineup, None), gradient, diagonal, hessian_times)
 
     def loss(placed: Array) -> tuple[Array, Array]:
         terms = -lists.weights * luce.place_terms(luce.Stages.of(placed), lists.lineup, rule)

@@ -125,13 +125,16 @@ class N3POMFit(Fit[N3POM]):
     def sample(self, key: PRNGKeyArray, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
         return self.params.sample(key, x, shape=shape)
 
-    def _covariance(self, *_: Any) -> NoReturn:
+    @property
+    def covariance(self) -> NoReturn:
         raise NotImplementedError(
             "N³POM's weights are not identified, so they have no standard errors. For the spread of the effects, "
             "vmap the fit over exponential row weights."
         )
 
-    _like_params = _covariance
+    @property
+    def standard_errors(self) -> N3POM:
+        return self.covariance
 
     def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
         responses, weights = np.asarray(self.responses), np.asarray(self.weights)
@@ -167,7 +170,7 @@ def _fit(
         curves, penalty = _smooth.fit(frame, rows, whitening, penalty, width, num_steps)
     else:
         key = jax.random.key(0) if key is None else key
-        curves, penalty = _paper.fit(key, frame, rows, optimizer, bound, width, num_steps), jnp.zeros((), dtype)
+        curves, penalty = (_paper.fit(key, frame, rows, optimizer, bound, width, num_steps), jnp.zeros((), dtype))
     log_densities = log_density(*curves.logit(rows.u, rows.z)) - jnp.log(frame.y.scale)
     value = jnp.sum(rows.weights * log_densities)
     status = status_of(valid, exists, jnp.isfinite(value))

@@ -1,7 +1,5 @@
 """The stochastic algorithm of Okuno and Harada (2024), with a radius that covers every row."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -90,10 +88,9 @@ def _staircase(key: Array, intercepts: Array, coefficients: Array, width: int) -
     extended = jnp.concatenate([coefficients, 2 * coefficients[-1:] - coefficients[-2:-1]])
     jumps, copies = jnp.diff(extended, axis=0, prepend=extended[:1]).T, width // _LEVELS
     level = np.tile(np.arange(_LEVELS), copies)
-    units = [np.full(len(level), 3.0), -3.0 * (level + 1), jumps[:, level] / max(copies, 1)]
-    units = jnp.stack(jnp.broadcast_arrays(*units), dtype=jumps.dtype)
+    steps = jnp.broadcast_arrays(3, -3 * (level + 1), jumps[:, level] / max(copies, 1))
     spare = jax.random.normal(jax.random.fold_in(key, 1), (3, len(jumps), width - len(level)), jumps.dtype)
-    w1, v1, w2 = jnp.concatenate([units, spare], axis=2)
+    w1, v1, w2 = jnp.concatenate([jnp.stack(steps, dtype=jumps.dtype), spare], axis=2)
     lowest, slope = intercepts.min(), jnp.maximum(jnp.ptp(intercepts) / SPAN, 0.5)
     return Curves(lowest + slope * (MIDDLE - LOW), jnp.full(_LEVELS - 1, slope), w1, v1, w2, extended.mean(0))
 

@@ -29,7 +29,9 @@ class Free(NamedTuple):
     v2: Array
 
 
-def fit(frame: Frame, rows: Rows, whitening: Array, penalty: Array | None, width: int, num_steps: int) -> tuple[Curves, Array]:
+def fit(
+    frame: Frame, rows: Rows, whitening: Array, penalty: Array | None, width: int, num_steps: int
+) -> tuple[Curves, Array]:
     """The curves and the penalty, which cross-validation chooses if it is `None`."""
     problem = _Problem(frame, whitening, linear_fit(rows, whitening, width, DEFAULT_INTERVALS))
     if penalty is None:
@@ -50,7 +52,12 @@ class _Problem(NamedTuple):
         w2, v2 = (jnp.matmul(self.whitening, x, precision="highest") for x in (free.w2, free.v2))
         w2 = w2 * (2 / w2.shape[1])
         gain = jnp.exp(free.level)
-        curves = replace(start, intercept=gain * (start.intercept + free.intercept), w2=gain * w2, v2=gain * (start.v2 + v2 - w2.sum(1) / 2))
+        curves = replace(
+            start,
+            intercept=gain * (start.intercept + free.intercept),
+            w2=gain * w2,
+            v2=gain * (start.v2 + v2 - w2.sum(1) / 2),
+        )
         least = 1.001 * curves.cell_bound(self.frame.domain)
         return replace(curves, slopes=jnp.hypot(start.slopes * jnp.exp(free.level + free.offsets), least))
 
@@ -62,7 +69,7 @@ class _Problem(NamedTuple):
 
         return jax.vmap(of_row)(rows.u, rows.z)
 
-    def solve(self, design: tuple[Array, Array], weights: Array, penalties: Array, num_steps: int) -> Curves:
+    def solve(self, design: tuple[Array, ...], weights: Array, penalties: Array, num_steps: int) -> Curves:
         """One fit for each row of `weights` and its penalty."""
         totals = weights.sum(1)
 
@@ -81,7 +88,7 @@ def _flat(curves: Curves) -> Array:
     return jnp.concatenate([curves.intercept[None], curves.slopes, curves.w2.ravel(), curves.v2])
 
 
-def _log_densities(design: tuple[Array, Array], curves: Curves) -> Array:
+def _log_densities(design: tuple[Array, ...], curves: Curves) -> Array:
     flat = jax.vmap(_flat)(curves)
     return log_density(*(jnp.matmul(flat, matrix.T, precision="highest") for matrix in design))
 

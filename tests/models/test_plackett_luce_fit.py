@@ -1,0 +1,160 @@
+import choix
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxrank import FitError, Rankings
+from jaxrank.inference import Status
+from jaxrank.models import plackett_luce
+from tests import oracles, preflib
+
+CASES = ["nascar83", "salad", "dots", "cities"] + [
+    f"{name}_unranked_{kind}" for name in ("apa", "dublin_west") for kind in ("absent", "below")
+]
+
+
+def duels(pairs, weights=None, **options):
+    return Rankings.from_orders(pairs, unlisted="absent", weights=weights, **options)
+
+
+@pytest.mark.parametrize(("name", "x64"), [*((name, False) for name in CASES), ("nascar83", True)], indirect=["x64"])
+def test_reference(reference, name, x64):
+    case = reference("plackett_luce.json", name)
+    if name == "nascar83":
+        driver, race, place = np.loadtxt(case["data"], int, skiprows=1).T
+        data = duels([(driver[race == r][np.argsort(place[race == r])] - 1).tolist() for r in np.unique(race)])
+    elif name == "salad":
+        data = np.loadtxt(case["data"], delimiter=",", skiprows=1)
+    else:
+        data = preflib.read(case["data"], case["unranked"])
+    fit = plackett_luce.fit(data)
+    assert_allclose(fit.params.scores, case["log_worth"], atol=1e-6 if x64 else 1e-4)
+    assert_allclose(fit.standard_errors.scores, case["se_centred"], rtol=1e-6 if x64 else 1e-4)
+    assert_allclose(fit.log_likelihood, case["loglik"], rtol=1e-9 if x64 else 1e-5)
+
+
+def test_short_lists_equal_choix(rng):
+    items = oracles.random_rankings(rng, 1500, 100)[:, :5]
+    utilities = rng.normal(size=100)[items] + rng.gumbel(size=items.shape)
+    orders = np.take_along_axis(items, np.argsort(-utilities), axis=1)
+    expected = choix.ilsr_rankings(100, orders.tolist())
+    assert_allclose(plackett_luce.fit(duels(orders)).params.scores, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("ties", ["exact", "efron"])
+def test_tied_fits_maximize_log_prob(rng, ties):
+    (ranks, where), weights = oracles.incomplete_rankings(rng, 60, 5), rng.random(60)
+    data = Rankings(ranks, where=where, weights=weights)
+    fit = plackett_luce.fit(data, ties=ties)
+
+    def total(scores):
+        return weights @ plackett_luce.log_prob(ranks, scores, where=where, ties=ties)
+
+    assert_allclose(jax.grad(total)(fit.params.scores), 0, atol=1e-4)
+    assert_allclose([fit.log_likelihood, weights @ fit.log_prob(data)], total(fit.params.scores), rtol=1e-5)
+    information = -np.asarray(jax.jit(jax.hessian(total))(fit.params.scores), float)
+    assert_allclose(fit.covariance, np.linalg.pinv(information, rcond=1e-4), atol=1e-5)
+
+
+@pytest.mark.parametrize(("weights", "error"), [([3, 1], 1.154701), ([30, 10], 0.365148)])
+def test_weights_are_repeated_rows(weights, error):
+    for data in (Rankings([[0, 1], [1, 0]], weights=weights), np.repeat([[0, 1], [1, 0]], weights, axis=0)):
+        fit, gap = plackett_luce.fit(data), np.array([1, -1])
+        assert_allclose([gap @ fit.params.scores, np.sqrt(gap @ fit.covariance @ gap)], [1.098612, error], rtol=1e-5)
+        assert_allclose([fit.aic, fit.bic], np.array([2, np.log(sum(weights))]) - 2 * fit.log_likelihood, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("size", "odds"), [(5, 1e6), (2000, 1.5)])
+def test_chains_have_their_exact_gaps(size, odds):
+    links = np.c_[np.arange(size - 1), np.arange(1, size)]
+    data = duels(np.vstack([links, links[:, ::-1]]), np.repeat([odds, 1], size - 1))
+    assert_allclose(-np.diff(plackett_luce.fit(data).params.scores), np.log(odds), atol=1e-3)
+
+
+def test_two_large_groups_joined_by_one_pair(rng):
+    within = oracles.random_rankings(rng, 20_000, 10)[:, :2] + 10 * rng.integers(0, 2, (20_000, 1))
+    data = duels(np.vstack([within, [[0, 10], [10, 0]]]), np.r_[np.ones(20_000), 3, 1])
+    scores = plackett_luce.fit(data).params.scores
+    assert_allclose(scores[0] - scores[10], np.log(3), atol=1e-3)
+
+
+def test_a_million_sorted_rows_lose_no_digits():
+    full, counts = oracles.all_rankings(3), np.array([400, 250, 150, 100, 70, 30]) * 1000
+    long, short = (plackett_luce.fit(np.repeat(full, counts, 0)), plackett_luce.fit(Rankings(full, weights=counts)))
+    assert_allclose(long.params.scores, short.params.scores, atol=1e-4)
+    assert_allclose(long.standard_errors.scores, short.standard_errors.scores, rtol=1e-4)
+    assert_allclose(long.log_likelihood, short.log_likelihood, rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "weights", "message"),
+    [
+        ([[0, 1], [0, 2], [1, 2], [2, 1], [2, 3], [3, 2]], None, '"A" never lost'),
+        ([[0, 1], [1, 2], [2, 0], [0, 3], [1, 3], [3, 0]], [1, 1, 1, 1, 1, 0], '"D" never won'),
+        ([[0, 1], [0, 1], [1, 0], [2, 3], [2, 3], [3, 2]], None, '{"A", "B"}; {"C", "D"}'),
+        ([[0, 1], [1, 0], [2, 3], [3, 2], [2, 0], [3, 1]], None, '"C", "D" never lost to an item outside'),
+        ([[0, 1], [1, 2], [2, 0], [0, 1], [1, 0], [2, 1]], None, 'no ranking compares "D"'),
+    ],
+)
+def test_missing_estimates_name_the_items(pairs, weights, message):
+    data = duels(pairs, weights, names=list("ABCD"))
+    with pytest.raises(FitError, match=f"{message}.*penalty"):
+        plackett_luce.fit(data)
+    fit = jax.jit(plackett_luce.fit)(data)
+    assert fit.status == Status.NO_ESTIMATE and not fit.converged
+    assert np.isnan(fit.params.scores).all() and np.isnan(fit.standard_errors.scores).all()
+
+
+def test_an_exact_tie_is_not_a_loss():
+    with pytest.raises(FitError, match="never lost"):
+        plackett_luce.fit([[0, 0, 1], [0, 2, 1]])
+
+
+def test_the_penalty_gives_an_unbeaten_item_a_score():
+    fit = plackett_luce.fit(duels([[0, 1], [0, 2], [1, 2], [2, 1]]), penalty=1.0)
+    assert_allclose(fit.params.scores, [0.586475, -0.293237, -0.293237], atol=1e-5)
+
+
+def test_one_item_has_score_zero():
+    fit = plackett_luce.fit([[0], [0]])
+    assert_array_equal([fit.params.scores[0], fit.log_likelihood, fit.standard_errors.scores[0]], 0)
+
+
+@pytest.mark.parametrize(
+    ("weights", "penalty", "message"),
+    [([1, 1], -1.0, "penalty must be"), ([0, 0], 0.0, "weight 0"), ([0, 0], 1.0, "weight 0")],
+)
+def test_bad_fits_name_the_cause(weights, penalty, message):
+    with pytest.raises(ValueError, match=message):
+        plackett_luce.fit(Rankings([[0, 1], [1, 0]], weights=weights), penalty=penalty)
+
+
+def test_vmapped_intervals_cover_the_truth():
+    truth = jnp.linspace(-1, 1, 8)
+
+    def trial(key):
+        fit = plackett_luce.fit(plackett_luce.sample(key, truth, shape=(50,)))
+        return jnp.abs(fit.params.scores - truth) < 1.96 * fit.standard_errors.scores
+
+    assert 0.935 < jax.jit(jax.vmap(trial))(jax.random.split(jax.random.key(0), 1000)).mean() < 0.965
+
+
+def test_one_failure_in_a_stack_leaves_the_others():
+    stack = jnp.array([[[0, 1], [0, 1], [1, 0]], [[0, 1]] * 3, [[0, 1], [-1, 0], [1, 0]]])
+    fits = jax.vmap(plackett_luce.fit)(stack)
+    assert_array_equal(fits.status, [Status.CONVERGED, Status.NO_ESTIMATE, Status.INVALID_INPUT])
+    assert_allclose(fits.params.scores[:, 0], [np.log(2) / 2, np.nan, np.nan], rtol=1e-5)
+
+
+def test_gradients_pass_through_the_fit():
+    def gap(weights):
+        return -jnp.diff(plackett_luce.fit(Rankings([[0, 1], [1, 0]], weights=weights)).params.scores)[0]
+
+    assert_allclose(jax.grad(gap)(jnp.array([3.0, 2.0])), [1 / 3, -1 / 2], rtol=1e-4)
+
+
+def test_the_summary_lists_names_best_first():
+    lines = plackett_luce.fit(Rankings([[0, 1], [1, 0]], weights=[1, 3], names=["tea", "café"])).summary().splitlines()
+    assert [line.split() for line in lines[-2:]] == [["café", "0.5493", "0.5774"], ["tea", "-0.5493", "0.5774"]]

@@ -1,0 +1,137 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
+
+from jaxrank import FitError
+from jaxrank.inference import Status
+from jaxrank.ordinal import n3pom
+
+
+@pytest.mark.parametrize(
+    ("name", "method", "least"),
+    [
+        ("real-estate", "auto", -3.38),
+        ("autoMPG6", "auto", -2.27),
+        ("concrete", "auto", -3.58),
+        # The continuous proportional-odds model's scores.
+        ("real-estate", "mps", -3.459),
+        ("autoMPG6", "mps", -2.321),
+        ("concrete", "mps", -3.727),
+    ],
+)
+def test_held_out_log_density(load, name, method, least):
+    x, y = load(name)
+    test = np.arange(len(y)) % 5 == 0
+    fit = n3pom.fit(x[~test], y[~test], method=method)
+    assert fit.log_prob(x[test], y[test]).mean() >= least
+    assert fit.params.margin() >= 0
+    assert_allclose(fit.log_likelihood, fit.log_prob(x[~test], y[~test]).sum(), rtol=1e-5)
+
+
+@pytest.mark.parametrize("method", ["auto", "mps"])
+def test_the_papers_real_estate_findings(load, method):
+    x, y = load("real-estate")
+    age, distance, shops = np.asarray(n3pom.fit(x, y, method=method).params.effects([20, 40, 70]) * x.std(0)).T
+    assert age[0] < -0.5 and abs(age[2]) < abs(age[0]) * 0.6
+    assert distance[2] < distance[1] < distance[0] < -1
+    assert shops[0] > shops[1] > 0 and shops[2] > 0
+
+
+def test_the_papers_ball_holds_every_row(load):
+    x, y = load("real-estate")
+    radius = n3pom.fit(x, y, method="mps").params.frame.domain.radius
+    assert_allclose(radius, np.linalg.norm(stats.zscore(x), axis=1).max() + 0.01, rtol=1e-5)
+
+
+def test_mps_trains_both_layers_with_any_optimizer(fan):
+    options = {"method": "mps", "optimizer": optax.adam(0.02), "bound": "cell", "width": 7}
+    start, end = (n3pom.fit(*fan, num_steps=steps, **options) for steps in (1, 1500))
+    assert end.params.curves.w1.shape == (2, 7)
+    assert np.abs(end.params.curves.w1 - start.params.curves.w1).max() > 0.1
+    assert end.log_likelihood > start.log_likelihood + 20 and end.params.margin() >= 0
+
+
+def test_a_varying_effect_is_recovered(rng):
+    """The paper's design: `a(u) = 2u - 9` and `b(u) = (-1 + 0.05u², 1 - 0.05u²)`, with more rows than are validated."""
+    x = rng.uniform(-0.5, 0.5, (8000, 2))
+    gap = x[:, 0] - x[:, 1]
+    constant = 9 + gap + rng.logistic(size=8000)
+    y = constant / (1 + np.sqrt(np.maximum(1 + 0.05 * gap * constant, 0)))
+    u = np.linspace(3, 6, 7)[:, None]
+    assert_allclose(n3pom.fit(x, y).params.effects(u[:, 0]), (1 - 0.05 * u**2) * [1, -1], atol=0.25)
+
+
+@pytest.mark.parametrize("noise", [1.0, 1e-3])
+def test_awkward_columns_and_little_noise(rng, noise):
+    x = rng.normal(size=(1000, 2))
+    errors = noise * rng.logistic(size=1000)
+    columns = np.c_[x, 2 * x[:, 0], np.full(1000, 7.3)]
+    fit = n3pom.fit(columns, x @ [1, -2] + errors, penalty=1.0)
+    assert 0 < fit.log_likelihood - stats.logistic(scale=noise).logpdf(errors).sum() < 30
+    assert abs(fit.params.effects(0.0)[3]) < 1e-4
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.int32])
+def test_units_do_not_matter(fan, dtype):
+    x, y = (np.round(1000 * values) for values in fan)
+    plain = n3pom.fit(x / 1000, y / 1000, penalty=1.0)
+    moved_x, moved_y = (x + 1.7e9).astype(dtype), (y + 1.2e9).astype(dtype)
+    moved = n3pom.fit(moved_x, moved_y, penalty=1.0)
+    assert_allclose(moved.log_prob(moved_x, moved_y) + np.log(1000), plain.log_prob(x / 1000, y / 1000), atol=0.02)
+
+
+def test_weights_are_repeated_rows_in_any_order(rng, fan):
+    x, y = fan
+    weights = rng.integers(0, 3, len(y))
+    rows = rng.permutation(np.repeat(np.arange(len(y)), weights))
+    weighted = n3pom.fit(x, np.where(weights > 0, y, np.nan), weights=weights)
+    repeated = n3pom.fit(x[rows], y[rows])
+    assert_allclose(weighted.penalty, repeated.penalty, rtol=0.02)
+    assert_allclose(weighted.log_likelihood, repeated.log_likelihood, rtol=1e-3)
+    assert [line.split()[0] for line in weighted.summary().splitlines()[-2:]] == ["x[0]", "x[1]"]
+
+
+def test_bad_data_are_reported(fan):
+    x, y = fan
+    holed = np.where(np.arange(len(y)) == 3, np.nan, y)
+    bad = [
+        (holed, ValueError, "y must be finite.*row 3"),
+        (0 * y, ValueError, "more than one value"),
+        (np.round(y), FitError, "repeats 15 values or fewer"),
+        (x @ [1, 2], FitError, "linear function of x"),
+    ]
+    for response, error, message in bad:
+        with pytest.raises(error, match=message):
+            n3pom.fit(x, response, penalty=0.1)
+    fits = jax.vmap(lambda y: n3pom.fit(x, y, penalty=0.1))(jnp.array([y] + [case[0] for case in bad]))
+    assert_array_equal(fits.status, [Status.CONVERGED] + [Status.INVALID_INPUT] * 2 + [Status.NO_ESTIMATE] * 2)
+    assert_array_equal(np.isnan(fits.params.effects(0.0)).all(1), [False] + [True] * 4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"method": "sgd"}, "must be one of"),
+        ({"optimizer": optax.sgd(1.0)}, "takes no optimizer"),
+        ({"method": "mps", "penalty": 1.0}, "takes no penalty"),
+        ({"penalty": -1.0}, "penalty must be finite"),
+        ({"weights": [1, 2]}, "weights must have shape"),
+        ({"width": 10**6}, "pass the limit"),
+    ],
+)
+def test_bad_options_name_the_cause(fan, options, message):
+    with pytest.raises(ValueError, match=message):
+        n3pom.fit(*fan, **options)
+
+
+def test_what_the_fit_cannot_give_is_refused(fan):
+    fit = n3pom.fit(*fan, penalty=0.1)
+    for name in ("aic", "standard_errors"):
+        with pytest.raises(NotImplementedError):
+            getattr(fit, name)
+    with pytest.raises(NotImplementedError, match="not differentiable"):
+        jax.grad(lambda y: n3pom.fit(fan[0], y, penalty=0.1).log_likelihood)(jnp.asarray(fan[1]))

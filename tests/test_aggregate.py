@@ -1,0 +1,88 @@
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxrank import Rankings, aggregate
+from tests import oracles, preflib
+
+CASES = ["dublin_west", "burlington", "skate", "ski_jumping", "tshirt", "web240", "cities"]
+
+
+@pytest.mark.parametrize("size", [1, 3, 7])
+def test_both_rules_equal_enumeration(rng, size):
+    full = oracles.all_rankings(size)
+    for _ in range(8):
+        (ranks, where), weights = oracles.incomplete_rankings(rng, 9, size), rng.integers(0, 4, 9)
+        data = Rankings(ranks, where=where, weights=weights)
+        kendall = sum(
+            w * oracles.discordant_pairs(full, row)
+            for w, row in zip(weights, np.where(where, ranks, np.nan), strict=True)
+        )
+        means = [full[oracles.completes(full, *row)].mean(0) for row in zip(ranks, where, strict=True)]
+        spearman = weights.sum() * 2 * np.sum(np.arange(size) ** 2) - 2 * full @ (weights @ means)
+        for rule, costs in [(aggregate.kemeny, kendall), (aggregate.borda, spearman)]:
+            result = rule(data)
+            (found,) = costs[np.all(full == np.asarray(result.ranks), axis=1)]
+            assert_allclose([found, result.cost], costs.min(), rtol=1e-5, atol=1e-9)
+            assert result.optimal
+
+
+@pytest.mark.parametrize("rule", [aggregate.borda, aggregate.kemeny])
+def test_short_lists_equal_masked_rows(rng, rule):
+    items, ranks = oracles.random_rankings(rng, 60, 9)[:, :4], rng.integers(0, 5, (60, 4))
+    where, wide = rng.random((60, 4)) < 0.8, np.full((60, 9), -1)
+    np.put_along_axis(wide, items, np.where(where, ranks, -1), axis=1)
+    short, masked = rule(Rankings(ranks, where=where, items=items)), rule(Rankings(wide, where=wide >= 0))
+    assert_allclose(short.cost, masked.cost, rtol=1e-6)
+    assert_array_equal(short.ranks, masked.ranks)
+
+
+def test_kemeny_is_exact_to_sixteen_items_and_says_when_it_is_not(rng):
+    rows = oracles.random_rankings(rng, 7, 16)
+    exact = aggregate.kemeny(rows)
+    # An item that every row puts last adds no cost, but sends the search to the annealer.
+    annealed = aggregate.kemeny(np.c_[rows, np.full(7, 16)])
+    assert exact.optimal and not annealed.optimal
+    assert exact.cost == annealed.cost == oracles.discordant_pairs(rows, np.asarray(exact.ranks)).sum()
+
+
+def test_heavy_weights_do_not_hide_a_narrow_majority(rng):
+    rows = oracles.random_rankings(rng, 5, 12)
+    balanced = Rankings(np.vstack([rows, rows[0], 11 - rows[0]]), weights=[1] * 5 + [4e6] * 2)
+    cost = oracles.discordant_pairs(rows, np.asarray(aggregate.kemeny(balanced).ranks)).sum()
+    assert cost == aggregate.kemeny(rows).cost
+
+
+def test_borda_of_equal_long_rows_costs_nothing(rng):
+    row = rng.permutation(3000)
+    result = aggregate.borda([row, row])
+    assert_array_equal(result.ranks, row)
+    assert result.cost == 0
+
+
+def test_stacked_samples_equal_single_ones(rng):
+    stack = oracles.random_rankings(rng, 200 * 5, 10).reshape(200, 5, 10)
+    costs = jax.vmap(aggregate.kemeny)(stack).cost
+    assert_array_equal(costs, [aggregate.kemeny(rows).cost for rows in stack])
+
+
+@pytest.mark.parametrize("rule", [aggregate.borda, aggregate.kemeny])
+def test_a_sample_without_weight_is_reported(rule):
+    with pytest.raises(ValueError, match="every row has weight 0"):
+        rule(Rankings([[0, 1]], weights=[0]))
+
+
+def test_kemeny_refuses_a_huge_catalogue():
+    with pytest.raises(ValueError, match="limited to 5000"):
+        aggregate.kemeny(Rankings([[0, 1]], items=[[0, 10**6]]))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_reference(reference, name):
+    case = reference("kemeny_borda.json", name)
+    order = np.argsort(aggregate.borda(preflib.read(case["data"], "below")).ranks) + 1
+    assert_array_equal(order, case["borda"]["order"])
+    for variant in [key for key in case if key.startswith("kemeny")]:
+        result = aggregate.kemeny(preflib.read(case["data"], variant.rpartition("_")[2]))
+        assert case[variant]["cost"] <= result.cost <= case[variant]["cost"] * (1 if result.optimal else 1.002)
