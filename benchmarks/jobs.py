@@ -106,19 +106,25 @@ def matrix_jobs():
 
 
 def loss_jobs():
-    def by_log_prob(scores, labels):
-        return -plackett_luce.log_prob(labels.shape[1] - labels, scores).mean()
+    def with_labels(shape, rng):
+        return rng.standard_normal(shape, np.float32), np.float32(0.37) * rankings(rng, *shape).astype(np.float32)
 
-    theirs = jax.jit(jax.value_and_grad(rax.listmle_loss))
-    for name, loss in (("listmle", jrk.losses.listmle), ("plackett_luce.log_prob", by_log_prob)):
+    def with_ranks(shape, rng):
+        return rng.standard_normal(shape, np.float32), rankings(rng, *shape)
+
+    cases = {
+        "listmle": (with_labels, jrk.losses.listmle, rax.listmle_loss),
+        "plackett_luce.log_prob": (
+            with_ranks,
+            lambda scores, ranks: -plackett_luce.log_prob(ranks, scores).mean(),
+            lambda scores, ranks: rax.listmle_loss(scores, -ranks.astype(jnp.float32)),
+        ),
+    }
+    for name, (make, *losses) in cases.items():
+        ours, theirs = (jax.jit(jax.value_and_grad(loss)) for loss in losses)
         for size in (8, 32, 128, 1024):
-
-            def make(rng, size=size):
-                labels = rankings(rng, 2**18 // size, size).astype(np.float32)
-                return rng.standard_normal(labels.shape, np.float32), labels
-
-            ours = jax.jit(jax.value_and_grad(loss))
-            yield Job(f"{name} with gradient, m = {size}", ours, make, "Rax", theirs, 5, peer_uses_jax=True)
+            data = functools.partial(make, (2**18 // size, size))
+            yield Job(f"{name} with gradient, m = {size}", ours, data, "Rax", theirs, 5, peer_uses_jax=True)
 
 
 def finishing_orders(rng, items):

@@ -5,9 +5,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank._core.batching import rowwise
+from jaxrank._core.fingerprint import are_permutations
 from jaxrank._core.indexing import scatter
 
-_SORT_ABOVE = 4096
+# The newer sort is about seven times faster.
+_SORT_ABOVE = 1280 if jax.__version_info__ >= (0, 12) else 4096
+_SHORTCUT_ABOVE = 128
 
 
 def sort_keys(values: Array, where: Array | None = None, *, descending: bool = False) -> Array:
@@ -34,9 +37,19 @@ def is_observed(keys: Array) -> Array:
 @rowwise
 def places(keys: Array) -> Array:
     """The index of each key after a stable sort of its row."""
-    if keys.shape[1] > _SORT_ABOVE:
-        return scatter(jnp.arange(keys.shape[1], dtype=jnp.int32), jnp.argsort(keys, axis=1).astype(jnp.int32))
-    return _count_by_tiles(keys, stable=True)
+    size = keys.shape[1]
+
+    def general() -> Array:
+        if size > _SORT_ABOVE:
+            return scatter(jnp.arange(size, dtype=jnp.int32), jnp.argsort(keys, axis=1).astype(jnp.int32))
+        return _count_by_tiles(keys, stable=True)
+
+    if size <= _SHORTCUT_ABOVE:
+        return general()
+    # Full rankings are their own places.
+    offsets = keys - keys.min(1, keepdims=True)
+    offsets = jnp.where((offsets >= 0) & (offsets < size), offsets, 0).astype(jnp.int32)
+    return lax.cond(are_permutations(offsets).all(), lambda: offsets, general)
 
 
 @rowwise
