@@ -73,7 +73,7 @@ def test_a_sample_without_weight_is_reported(rule):
         rule(Rankings([[0, 1]], weights=[0]))
 
 
-def test_kemeny_refuses_a_huge_catalogue():
+def test_kemeny_refuses_a_huge_catalog():
     with pytest.raises(ValueError, match="limited to 5000"):
         aggregate.kemeny(Rankings([[0, 1]], items=[[0, 10**6]]))
 

@@ -1,4 +1,4 @@
-"""The dynamic programme over subsets: combine a score over all m! orders in O(2^m m) steps."""
+"""The dynamic program over subsets: combine a score over all m! orders in O(2^m m) steps."""
 
 import functools
 from collections.abc import Callable

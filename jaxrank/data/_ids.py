@@ -1,4 +1,4 @@
-"""Checks on item ids and on the size of the catalogue they come from."""
+"""Checks on item ids and on the size of the catalog they come from."""
 
 from collections.abc import Iterable
 
@@ -16,9 +16,7 @@ def as_names(names: Iterable[object] | None) -> tuple[str, ...] | None:
     return None if names is None else tuple(map(str, names))
 
 
-def catalogue_size(
-    ids: Data, name: str, where: Data | None, num_items: int | None, names: tuple[str, ...] | None
-) -> int:
+def catalog_size(ids: Data, name: str, where: Data | None, num_items: int | None, names: tuple[str, ...] | None) -> int:
     """The number of items: as given, or else that of the names, or else inferred from concrete ids."""
     if num_items is None and names is not None:
         num_items = len(names)

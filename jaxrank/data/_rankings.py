@@ -15,7 +15,7 @@ from jaxrank._core.checks import bad_amounts, bad_ranks, mark, report, valid_amo
 from jaxrank._core.counting import valid_ids
 from jaxrank._core.indexing import MAX_CELLS
 from jaxrank._core.inputs import ArrayLike
-from jaxrank.data._ids import as_names, bad_ids, catalogue_size
+from jaxrank.data._ids import as_names, bad_ids, catalog_size
 
 
 class Rankings(eqx.Module):
@@ -25,8 +25,8 @@ class Rankings(eqx.Module):
         ranks: `[n, m]`, lower is better. Ties are equal values; a top-k list has its other items tied last.
         where: False for items that were not observed.
         weights: `[n]`. A row counts as this many repeated rows.
-        items: For short lists out of a large catalogue, the `[n, k]` ids that the columns stand for.
-        num_items: The size of that catalogue. It is inferred from concrete ids.
+        items: For short lists out of a large catalog, the `[n, k]` ids that the columns stand for.
+        num_items: The size of that catalog. It is inferred from concrete ids.
         names: One per item, for summaries and errors.
 
     Bad values raise if they are concrete. Under tracing, the row's weight becomes NaN.
@@ -61,7 +61,7 @@ class Rankings(eqx.Module):
         if counts is not None and counts.shape[-1:] not in [(), (rows[-1],)]:
             raise ValueError(f"weights needs one value for each of {rows[-1]} rows, but has shape {counts.shape}.")
         self.names = as_names(names)
-        self.num_items = width if ids is None else catalogue_size(ids, "items", mask, num_items, self.names)
+        self.num_items = width if ids is None else catalog_size(ids, "items", mask, num_items, self.names)
         if num_items is not None and num_items != self.num_items:
             raise ValueError(f"num_items is {num_items}, but ranks has {width} columns; pass items= for short lists.")
         if self.names is not None and len(self.names) != self.num_items:
@@ -106,7 +106,7 @@ class Rankings(eqx.Module):
         ids = inputs.as_indices(inputs.as_array(orders, "orders", ndim=2), "orders")
         mask, names = inputs.as_mask(where), as_names(names)
         *rows, length = inputs.common_shape(mask, orders=ids)
-        size = catalogue_size(ids, "orders", mask, num_items, names)
+        size = catalog_size(ids, "orders", mask, num_items, names)
         compact = unlisted == "absent" and size > max(64, 4 * length)
         if not compact and math.prod(rows) * size > MAX_CELLS:
             raise ValueError(f"{math.prod(rows)} rankings of {size} items pass the limit of 2^31 cells.")

@@ -46,10 +46,12 @@ class Curves(eqx.Module):
 
     def b(self, u: Array, order: int = 0) -> Array:
         """The coefficients within the range, or their first or second derivative."""
-        unit = jax.nn.sigmoid(self.w1 * u[..., None, None] + self.v1)
-        rise = self.w1 * unit * (1 - unit)
-        hidden = (unit, rise, rise * self.w1 * (1 - 2 * unit))[order]
-        return jnp.einsum("...kl,kl->...k", hidden, self.w2, precision="highest") + (0 if order else self.v2)
+        w1, v1 = self.w1[:, None], self.v1[:, None]
+        unit = jax.nn.sigmoid(w1 * u.reshape(-1, 1) + v1)
+        rise = w1 * unit * (1 - unit)
+        hidden = (unit, rise, rise * w1 * (1 - 2 * unit))[order]
+        sums = jnp.einsum("knl,kl->nk", hidden, self.w2, precision="highest").reshape(*u.shape, len(self.w2))
+        return sums if order else sums + self.v2
 
     def logit(self, u: Array, z: Array) -> tuple[Array, Array]:
         """`f` and its derivative in `u`."""

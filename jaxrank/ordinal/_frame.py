@@ -58,20 +58,19 @@ class Frame(eqx.Module):
     @classmethod
     def of_data(cls, x: Precise, y: Precise, weights: Array, domain: str) -> "Frame":
         """Standardize, and take the smallest box or centered ball around the rows of positive weight."""
-        used, share, anchor = weights > 0, weights / weights.sum(), jnp.argmax(weights)
+        used, share, anchor = weights[:, None] > 0, weights / weights.sum(), jnp.argmax(weights)
         x_origin, y_origin = (v.high[anchor].astype(weights.dtype) for v in (x, y))
-        offsets = x.minus(x_origin)
+        offsets = jnp.column_stack([x.minus(x_origin), y.minus(y_origin)])
         # Measured from a row of the data, a constant column is exactly 0.
-        first, offsets = offsets[anchor], jnp.where(used[:, None], offsets - offsets[anchor], 0)
-        mean = jnp.sum(share[:, None] * offsets, axis=0)
-        size = jnp.abs(offsets).max(0)
-        spread = size * jnp.sqrt(jnp.sum(share[:, None] * ((offsets - mean) / size) ** 2, axis=0))
-        x_map = Affine(x_origin, first + mean, jnp.where(size == 0, 1, spread))
-        z = jnp.where(used[:, None], x_map(x), 0)
+        first, offsets = offsets[anchor], jnp.where(used, offsets - offsets[anchor], 0)
+        lowest, highest = offsets.min(0), offsets.max(0)
+        mean, size = jnp.matmul(share, offsets, precision="highest"), highest - lowest
+        spread = size * jnp.sqrt(jnp.matmul(share, ((offsets - mean) / size) ** 2, precision="highest"))
+        x_map = Affine(x_origin, (first + mean)[:-1], jnp.where(size == 0, 1, spread)[:-1])
+        y_map = _response_map(y_origin, (first + lowest)[-1], (first + highest)[-1])
+        z = jnp.where(used, x_map(x), 0)
         region = Box(z.min(0), z.max(0)) if domain == "box" else Ball(norm(z).max() + 0.01)
-        responses = jnp.where(used, y.minus(y_origin), y.minus(y_origin)[anchor])
-        correlation = jnp.matmul(share * z.T, z, precision="highest")
-        return cls(x_map, _response_map(y_origin, responses.min(), responses.max()), region, correlation)
+        return cls(x_map, y_map, region, jnp.matmul(share * z.T, z, precision="highest"))
 
     @classmethod
     def of_limits(cls, size: int, response_range: Precise, domain: Precise, dtype: np.dtype) -> "Frame":

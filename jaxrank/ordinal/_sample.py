@@ -62,8 +62,9 @@ class Sample(NamedTuple):
         weights = jnp.ones(y.high.shape, dtype) if weights is None else jnp.asarray(weights, dtype)
         frame, used = Frame.of_data(x, y, weights, domain), weights > 0
         rows = Rows(jnp.where(used[:, None], frame.x(x), 0), jnp.where(used, frame.y(y), MIDDLE), weights)
-        finite = jnp.isfinite(rows.z).all() & jnp.isfinite(rows.u).all()
-        return frame, rows, finite & used.any() & valid_amounts(weights).all()
+        # A constant y, or no weight at all, leaves NaN in the rows too.
+        good = jnp.isfinite(rows.u + rows.z.sum(1) + frame.x.shift[0]) & valid_amounts(weights)
+        return frame, rows, good.all()
 
     def why_invalid(self) -> str:
         """Host only."""

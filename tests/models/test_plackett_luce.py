@@ -62,7 +62,7 @@ def test_only_the_order_of_ranks_matters():
         assert_allclose(plackett_luce.log_prob(ranks, [2, 1, 0]), -2.720868, atol=1e-6)
 
 
-def test_short_lists_index_the_catalogue(rng):
+def test_short_lists_index_the_catalog(rng):
     scores, items = rng.normal(size=500), oracles.random_rankings(rng, 5, 500)[:, :3]
     expected = [oracles.plackett_luce(np.array([1, 2, 0]), scores[row]) for row in items]
     assert_allclose(plackett_luce.log_prob([1, 2, 0], scores, items=items), np.log(expected), atol=1e-6)

@@ -35,7 +35,7 @@ def log_prob(
         where: False for items that were not offered.
         ties: `"exact"` sums over the orders of each tie group. `"efron"` and `"breslow"` are the faster
             approximations of survival analysis. A tie for last place is exact under all three.
-        items: The ids that the columns of `ranks` stand for, when `scores` covers a larger catalogue.
+        items: The ids that the columns of `ranks` stand for, when `scores` covers a larger catalog.
 
     Example:
         >>> round(float(log_prob([1, 2, 0], [2.0, 1.0, 0.0])), 4)

@@ -52,10 +52,10 @@ def _loss(curves: Curves, rows: Rows) -> Array:
 
 def _balanced(rows: Rows) -> Array:
     """Weights that sum to 1 and favor rare responses."""
-    level = jnp.round(rows.u)[:, None] == jnp.arange(LOW, HIGH + 1)
-    counts = jnp.sum(level * rows.weights[:, None], axis=0)
-    weights = rows.weights * jnp.sum(level * (counts + 1 + 0.1 * counts.sum() / _LEVELS) ** -0.5, axis=1)
-    return weights / weights.sum()
+    level = jnp.round(rows.u - LOW).astype(jnp.int32)
+    counts = jnp.bincount(level, rows.weights, length=_LEVELS)
+    boosts = (counts + 1 + 0.1 * counts.mean()) ** -0.5
+    return rows.weights * (boosts / jnp.sum(boosts * counts))[level]
 
 
 def _batches(key: Array, num_rows: int, num_steps: int) -> Array:

@@ -1,0 +1,26 @@
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = {
+    page.name: "\n".join(blocks)
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+}
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_the_code_on_each_page_runs_and_its_assertions_hold(name):
+    exec(compile(PAGES[name], name, "exec"), {})
+
+
+def test_the_quickstart_recovers_its_parameters(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = runpy.run_path(str(ROOT / "examples" / "quickstart.py"))
+    assert (tmp_path / "effects.png").stat().st_size > 0
+    assert names["estimate"].center.tolist() == names["center"].tolist()
+    assert names["estimate"].concentration == pytest.approx(0.4, abs=1e-3)
+    assert abs(names["fit"].params.scores - names["scores"]).max() < 5e-3
