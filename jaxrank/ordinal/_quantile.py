@@ -22,7 +22,7 @@ def invert_logit(curves: Curves, domain: Domain, z: Array, target: Array) -> Arr
 
         steps = SPAN / 4 * 0.5 ** jnp.arange(jnp.finfo(start.dtype).nmant + 2, dtype=start.dtype)
         inside, _ = lax.scan(halve, start, steps)
-        below, above = (excess(jnp.asarray(end, start.dtype)) for end in (LOW, HIGH))
+        below, above = (excess(jnp.full_like(start, end)) for end in (LOW, HIGH))
         slopes = jnp.abs(lax.stop_gradient(curves.slopes))
         return jnp.where(below > 0, LOW - below / slopes[0], jnp.where(above < 0, HIGH - above / slopes[-1], inside))
 
