@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxrank._core.checks import spoil
 from jaxrank._core.inputs import float_dtype
+from jaxrank._core.noise import draw
 from jaxrank.ordinal._curves import MIDDLE, Curves, proportional_odds
 from jaxrank.ordinal._frame import Frame, Precise
 from jaxrank.ordinal._sample import Rows, Sample, whitening_of
@@ -42,7 +43,7 @@ def start_from_limits(
 
 
 def _perturbed(key: Array, curves: Curves, frame: Frame, ok: Array) -> tuple[tuple, Array]:
-    first, second = jax.random.normal(key, (2, *curves.w2.shape), curves.w2.dtype)
+    first, second = draw(jax.random.normal, key, (2, *curves.w2.shape), curves.w2.dtype)
     curves = dataclasses.replace(
         curves, w1=jnp.broadcast_to(curves.w1, first.shape), v1=curves.v1 + 0.1 * first, w2=second
     )

@@ -90,7 +90,7 @@ def _flat(curves: Curves) -> Array:
 
 def _log_densities(design: tuple[Array, ...], curves: Curves) -> Array:
     flat = jax.vmap(_flat)(curves)
-    return log_density(*(jnp.matmul(flat, matrix.T, precision="highest") for matrix in design))
+    return log_density(*(jnp.matmul(matrix, flat.T, precision="highest") for matrix in design)).T
 
 
 def _cross_validate(problem: _Problem, rows: Rows, num_steps: int) -> Array:
