@@ -13,6 +13,12 @@ from tests import oracles, preflib
 CASES = ["nascar83", "salad", "dots", "cities"] + [
     f"{name}_unranked_{kind}" for name in ("apa", "dublin_west") for kind in ("absent", "below")
 ]
+ROWS = [[0, 1, 2], [1, 0, 2], [2, 1, 0], [0, 2, 1]]
+
+
+def outputs(weights, penalty=0.0, ranks=ROWS):
+    fit = plackett_luce.fit(Rankings(ranks, weights=weights), penalty=penalty)
+    return jnp.append(fit.params.scores, fit.log_likelihood)
 
 
 def duels(pairs, weights=None, **options):
@@ -153,6 +159,13 @@ def test_gradients_pass_through_the_fit():
         return -jnp.diff(plackett_luce.fit(Rankings([[0, 1], [1, 0]], weights=weights)).params.scores)[0]
 
     assert_allclose(jax.grad(gap)(jnp.array([3.0, 2.0])), [1 / 3, -1 / 2], rtol=1e-4)
+
+
+@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
+def test_failed_fits_have_nan_gradients(jacobian):
+    slopes = jax.jit(jacobian(outputs, (0, 1)))
+    for weights, penalty in [([1.0, 0, 0, 0], 0.0), ([1.0, 1, 1, 1], -1.0)]:
+        assert all(np.isnan(slope).all() for slope in slopes(jnp.array(weights), penalty))
 
 
 def test_the_summary_lists_names_best_first():

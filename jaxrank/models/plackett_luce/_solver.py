@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxrank._core import luce
 from jaxrank._core.batching import in_chunks, stacked
-from jaxrank._core.checks import valid_amounts
+from jaxrank._core.checks import spoil, valid_amounts
 from jaxrank._core.counting import sort_keys
 from jaxrank._core.indexing import row_starts, take
 from jaxrank._core.lineup import Lineup
@@ -93,9 +93,14 @@ def _(ties: str, tied: bool | None, primals: tuple, tangents: tuple) -> tuple[Es
         changes = tangents[0].weights.ravel(), tangents[1].reshape(-1, 1)
         _, (loss_change, push) = jax.jvp(value_and_gradient, (lists.weights, amounts), changes)
         local = _expand(rule, lists, amounts, scores)
-        shift = lax.custom_linear_solve(
-            local.hessian_times, -push, lambda _, b: conjugate_gradients(local, centered(b), solved)[0], symmetric=True
-        )
+
+        def solve(_: Callable, target: Array) -> Array:
+            # Reverse mode runs this too, so a failure is NaN in both. The unit keeps squares in range.
+            unit = _unit(jnp.abs(target).max(1, keepdims=True))
+            x, converged = conjugate_gradients(local, centered(target / unit), solved)
+            return spoil(x * unit, solved & converged)
+
+        shift = lax.custom_linear_solve(local.hessian_times, -push, solve, symmetric=True)
         return shift, jnp.sum(amounts * scores * shift, axis=1) - loss_change[:, 0]
 
     shift, gain = _on_path(move, ties, tied, lists)
@@ -122,6 +127,12 @@ def information(ties: str, tied: bool | None, data: Rankings, scores: Array) -> 
         return lax.scan(add_column, jnp.zeros(size**2, scores.dtype), places)[0].reshape(size, size)
 
     return _on_path(assemble, ties, tied, lists)
+
+
+def _unit(largest: Array) -> Array:
+    """A constant to divide by, whose reciprocal is also a normal number."""
+    tiny = float(jnp.finfo(largest.dtype).tiny)
+    return jnp.clip(lax.stop_gradient(largest), tiny, 1 / tiny)
 
 
 def _on_path(function: Callable[[str | None], T], ties: str, tied: bool | None, lists: Lists) -> T:
