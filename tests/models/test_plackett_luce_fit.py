@@ -168,6 +168,16 @@ def test_failed_fits_have_nan_gradients(jacobian):
         assert all(np.isnan(slope).all() for slope in slopes(jnp.array(weights), penalty))
 
 
+@pytest.mark.parametrize("row", [[2, 1, 0], [1, 0, 0]])
+def test_a_row_of_weight_zero_has_a_gradient_and_no_effect(row):
+    ranks, weights = [*ROWS[:2], row, ROWS[3]], jnp.array([1.0, 1, 0, 1])
+    fit = plackett_luce.fit(Rankings(ROWS, weights=weights))
+    value, slope = jax.jvp(lambda weights: outputs(weights, ranks=ranks), (weights,), (1 - weights,))
+    log_prob, pull = jax.value_and_grad(plackett_luce.log_prob, 1)(jnp.array(row), fit.params.scores)
+    assert_allclose(value, outputs(weights), atol=1e-5)
+    assert_allclose(slope, np.append(fit.covariance @ pull, log_prob), atol=1e-5)
+
+
 def test_the_summary_lists_names_best_first():
     lines = plackett_luce.fit(Rankings([[0, 1], [1, 0]], weights=[1, 3], names=["tea", "café"])).summary().splitlines()
     assert [line.split() for line in lines[-2:]] == [["café", "0.5493", "0.5774"], ["tea", "-0.5493", "0.5774"]]

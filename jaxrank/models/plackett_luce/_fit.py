@@ -89,7 +89,7 @@ class PlackettLuceFit(Fit[Params]):
     def _explain(self) -> str:
         if self.status == Status.NO_ESTIMATE:
             lists = Lists.of(self.data)
-            return _graph.explain(self.data, lists.ids, lists.lineup, self.ties)
+            return _graph.explain(self.data, lists.ids, lists.links(), self.ties)
         if self.status == Status.INVALID_INPUT:
             return bad_amounts(self.penalty, "penalty")() or str(self.data.why_unusable())
         return "The data barely link some items; pass a larger penalty, or enable x64."

@@ -41,10 +41,13 @@ class Lists(NamedTuple):
             lineup.cell - row_starts(data.weights.size, width) if data.items is None else take(data.items, lineup.cell)
         )
         weights = data.weights.ravel()
-        # Rows of weight zero link no items.
-        lineup = lineup._replace(observed=lineup.observed & (weights > 0), ahead=lineup.ahead & (weights > 0))
         num_sets = len(weights) // data.weights.shape[-1]
         return cls(ids, lineup, weights, Tally.of(ids, num_sets, data.num_items, row_axis=1))
+
+    def links(self) -> Lineup:
+        """The lineup without the rows of weight zero, which have a derivative but link no items."""
+        counted = self.weights > 0
+        return self.lineup._replace(observed=self.lineup.observed & counted, ahead=self.lineup.ahead & counted)
 
 
 class Estimate(NamedTuple):
@@ -62,7 +65,7 @@ def estimate(ties: str, tied: bool | None, data: Rankings, penalty: Array) -> Es
         lists = Lists.of(data)
         valid = data.is_usable() & valid_amounts(penalty)
         start = jnp.zeros((len(penalty), data.num_items), penalty.dtype)
-        linked = strongly_connected(lists.ids, lists.lineup, ties, start.shape, valid & (penalty == 0))
+        linked = strongly_connected(lists.ids, lists.links(), ties, start.shape, valid & (penalty == 0))
         exists = (penalty > 0) | linked
 
         def solve(rule: str | None) -> Estimate:
