@@ -178,6 +178,15 @@ def test_a_row_of_weight_zero_has_a_gradient_and_no_effect(row):
     assert_allclose(slope, np.append(fit.covariance @ pull, log_prob), atol=1e-5)
 
 
+@pytest.mark.parametrize("unit", [1e-30, 1e-25, 1e30])
+@pytest.mark.parametrize("penalty", [0.0, 1.0])
+def test_the_unit_of_the_weights_changes_no_score(unit, penalty):
+    weights = jnp.array([3.0, 1, 2, 1])
+    assert_allclose(outputs(unit * weights, unit * penalty) / np.r_[1, 1, 1, unit], outputs(weights, penalty), 1e-5)
+    slopes = jax.jacrev(outputs)
+    assert_allclose(slopes(unit * weights, unit * penalty)[:3] * unit, slopes(weights, penalty)[:3], atol=1e-6)
+
+
 def test_the_summary_lists_names_best_first():
     lines = plackett_luce.fit(Rankings([[0, 1], [1, 0]], weights=[1, 3], names=["tea", "café"])).summary().splitlines()
     assert [line.split() for line in lines[-2:]] == [["café", "0.5493", "0.5774"], ["tea", "-0.5493", "0.5774"]]

@@ -67,11 +67,12 @@ def estimate(ties: str, tied: bool | None, data: Rankings, penalty: Array) -> Es
         start = jnp.zeros((len(penalty), data.num_items), penalty.dtype)
         linked = strongly_connected(lists.ids, lists.links(), ties, start.shape, valid & (penalty == 0))
         exists = (penalty > 0) | linked
+        lists, amounts, unit = _rescaled(lists, penalty[:, None])
 
         def solve(rule: str | None) -> Estimate:
-            expand = functools.partial(_expand, rule, lists, penalty[:, None])
+            expand = functools.partial(_expand, rule, lists, amounts)
             scores, loss, converged, num_steps = minimize(expand, start, (valid & exists)[:, None])
-            log_likelihood = penalty / 2 * jnp.sum(scores**2, axis=1) - loss[:, 0]
+            log_likelihood = unit[:, 0] * (amounts[:, 0] / 2 * jnp.sum(scores**2, axis=1) - loss[:, 0])
             return Estimate(scores, log_likelihood, status_of(valid, exists, converged[:, 0]), num_steps[:, 0])
 
         return _on_path(solve, ties, tied, lists)
@@ -95,15 +96,16 @@ def _(ties: str, tied: bool | None, primals: tuple, tangents: tuple) -> tuple[Es
 
         changes = tangents[0].weights.ravel(), tangents[1].reshape(-1, 1)
         _, (loss_change, push) = jax.jvp(value_and_gradient, (lists.weights, amounts), changes)
-        local = _expand(rule, lists, amounts, scores)
+        scaled_lists, scaled_amounts, unit = _rescaled(lists, amounts)
+        local = _expand(rule, scaled_lists, scaled_amounts, scores)
 
         def solve(_: Callable, target: Array) -> Array:
-            # Reverse mode runs this too, so a failure is NaN in both. The unit keeps squares in range.
-            unit = _unit(jnp.abs(target).max(1, keepdims=True))
-            x, converged = conjugate_gradients(local, centered(target / unit), solved)
-            return spoil(x * unit, solved & converged)
+            # Reverse mode runs this too, so a failure is NaN in both. Dividing keeps squares in range.
+            size = _unit(jnp.abs(target).max(1, keepdims=True))
+            x, converged = conjugate_gradients(local, centered(target / size), solved)
+            return spoil(x * size, solved & converged)
 
-        shift = lax.custom_linear_solve(local.hessian_times, -push, solve, symmetric=True)
+        shift = lax.custom_linear_solve(local.hessian_times, -push / unit, solve, symmetric=True)
         return shift, jnp.sum(amounts * scores * shift, axis=1) - loss_change[:, 0]
 
     shift, gain = _on_path(move, ties, tied, lists)
@@ -130,6 +132,13 @@ def information(ties: str, tied: bool | None, data: Rankings, scores: Array) -> 
         return lax.scan(add_column, jnp.zeros(size**2, scores.dtype), places)[0].reshape(size, size)
 
     return _on_path(assemble, ties, tied, lists)
+
+
+def _rescaled(lists: Lists, penalty: Array) -> tuple[Lists, Array, Array]:
+    """Divide each data set's loss by a unit, which is returned too, so that the solver's squares stay in range."""
+    weights = lists.weights.reshape(len(penalty), -1)
+    unit = _unit(jnp.maximum(weights.max(1, keepdims=True), penalty))
+    return lists._replace(weights=(weights / unit).ravel()), penalty / unit, unit
 
 
 def _unit(largest: Array) -> Array:
