@@ -1,4 +1,5 @@
 import choix
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -19,6 +20,10 @@ ROWS = [[0, 1, 2], [1, 0, 2], [2, 1, 0], [0, 2, 1]]
 def outputs(weights, penalty=0.0, ranks=ROWS):
     fit = plackett_luce.fit(Rankings(ranks, weights=weights), penalty=penalty)
     return jnp.append(fit.params.scores, fit.log_likelihood)
+
+
+def two_pairs(heavy, link=(5, 1)):
+    return duels([[0, 1], [1, 0], [2, 3], [3, 2], [1, 2], [2, 1]], np.r_[heavy * np.array([2, 1, 3, 1]), link])
 
 
 def duels(pairs, weights=None, **options):
@@ -76,7 +81,11 @@ def test_weights_are_repeated_rows(weights, error):
 def test_chains_have_their_exact_gaps(size, odds):
     links = np.c_[np.arange(size - 1), np.arange(1, size)]
     data = duels(np.vstack([links, links[:, ::-1]]), np.repeat([odds, 1], size - 1))
-    assert_allclose(-np.diff(plackett_luce.fit(data).params.scores), np.log(odds), atol=1e-3)
+    fit = plackett_luce.fit(data)
+    assert_allclose(-np.diff(fit.params.scores), np.log(odds), atol=1e-3)
+    # The gaps are independent, and the first score is a weighted sum of them.
+    variance = (1 + 1 / odds) * np.sum((np.arange(1, size) / size) ** 2)
+    assert_allclose(fit.standard_errors.scores[0], np.sqrt(variance), rtol=1e-4)
 
 
 def test_two_large_groups_joined_by_one_pair(rng):
@@ -185,6 +194,13 @@ def test_the_unit_of_the_weights_changes_no_score(unit, penalty):
     assert_allclose(outputs(unit * weights, unit * penalty) / np.r_[1, 1, 1, unit], outputs(weights, penalty), 1e-5)
     slopes = jax.jacrev(outputs)
     assert_allclose(slopes(unit * weights, unit * penalty)[:3] * unit, slopes(weights, penalty)[:3], atol=1e-6)
+
+
+@pytest.mark.parametrize(("heavy", "penalty"), [(1e3, 1e-4), (1e3, 1e-6), (1e7, 1.0)])
+def test_standard_errors_keep_a_weak_penalty_beside_heavy_rows(heavy, penalty):
+    fit, data = plackett_luce.fit(two_pairs(1e3, (0, 0)), penalty=1.0), two_pairs(heavy, (0, 0))
+    fit = eqx.tree_at(lambda fit: (fit.data, fit.penalty), fit, (data, jnp.float32(penalty)))
+    assert_allclose(fit.standard_errors.scores, 0.5 / np.sqrt(penalty), rtol=1e-5)
 
 
 def test_the_summary_lists_names_best_first():

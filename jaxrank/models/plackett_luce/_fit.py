@@ -8,6 +8,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
 from jaxrank._core import inputs, luce
@@ -22,6 +23,7 @@ from jaxrank.models.plackett_luce._distribution import Params, log_prob, sample
 from jaxrank.models.plackett_luce._solver import Lists, estimate, information
 
 MAX_COVARIANCE_ITEMS = 10_000
+_BLOCK = 64
 
 
 def fit(data: Rankings | ArrayLike, *, ties: str = "exact", penalty: ArrayLike = 0.0) -> Fit[Params]:
@@ -119,13 +121,38 @@ def _covariance(tied: bool | None, fits: PlackettLuceFit) -> Array:
     def of_one(fit: PlackettLuceFit) -> Array:
         size = fit.data.num_items
         hessian = information(fit.ties, tied, fit.data, fit.params.scores)
-        identity = jnp.eye(size, dtype=hessian.dtype)
-        hessian += fit.penalty * (identity - 1 / size)
         # Pinning the best-known item removes the common shift; centering then undoes the choice.
         pin = jnp.argmax(jnp.diag(hessian))
-        hessian = hessian.at[pin, pin].add(jnp.where(size > 1, hessian[pin, pin], 1))
-        inverse = jax.scipy.linalg.cho_solve(jax.scipy.linalg.cho_factor(hessian), identity)
+        ground = jnp.zeros_like(hessian[0]).at[pin].set(hessian[pin, pin] + fit.penalty if size > 1 else 1)
+        factor = _laplacian_cholesky(fit.penalty / size - hessian, ground)
+        inverse = jax.scipy.linalg.cho_solve((factor, False), jnp.eye(size, dtype=hessian.dtype))
         inverse -= inverse.mean(0)
         return spoil(inverse - inverse.mean(1, keepdims=True), fit.converged)
 
     return over_leading(of_one, fits.status.ndim)(fits)
+
+
+def _laplacian_cholesky(links: Array, ground: Array) -> Array:
+    """The upper Cholesky factor of the matrix with `-links` off the diagonal, whose rows sum to `ground`.
+
+    Subtracting from the diagonal would lose a weak link beside strong ones, so each pivot is summed
+    from the links that remain, as in the GTH algorithm. Rows go in blocks to use matrix products.
+    """
+    size = len(ground)
+    block = min(size, _BLOCK)
+    extra = -size % block
+    links = jnp.column_stack([jnp.pad(links, (0, extra)), jnp.pad(ground, (0, extra), constant_values=1)])
+    columns = jnp.arange(links.shape[1])
+
+    def add_block(factor: Array, start: Array) -> tuple[Array, None]:
+        def eliminate(i: Array, rows: Array) -> Array:
+            row = jnp.where(columns > start + i, rows[i], 0)
+            root = jnp.sqrt(row.sum())
+            rows += jnp.outer(lax.dynamic_slice_in_dim(row, start, block) / root, row / root)
+            return rows.at[i].set(jnp.where(columns == start + i, root, -row / root))
+
+        earlier = jnp.matmul(lax.dynamic_slice_in_dim(factor, start, block, 1).T, factor, precision="highest")
+        rows = lax.fori_loop(0, block, eliminate, lax.dynamic_slice_in_dim(links, start, block) + earlier)
+        return lax.dynamic_update_slice_in_dim(factor, rows, start, 0), None
+
+    return lax.scan(add_block, jnp.zeros_like(links), jnp.arange(0, len(links), block))[0][:size, :size]
