@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxrank.ordinal._domain import Domain, norm
+from jaxrank.ordinal._domain import Domain, clamp, norm
 
 LOW, HIGH = 1.0, 10.0
 SPAN, MIDDLE = HIGH - LOW, (LOW + HIGH) / 2
 DEFAULT_WIDTH, DEFAULT_INTERVALS = 12, 20
-DEFAULT_PENALTY = 0.3
+DEFAULT_PENALTY, SLOPE_PENALTY = 0.3, 20
 _CELLS = 8
 """How many cells the certificate cuts each interval of `a` into."""
 
@@ -45,9 +45,9 @@ class Curves(eqx.Module):
         return self.intercept + jnp.sum(slopes * run, axis=-1), jnp.where(here, slopes, 0).sum(-1)
 
     def b(self, u: Array, order: int = 0) -> Array:
-        """The coefficients within the range, or their first or second derivative."""
+        """The coefficients, or their first or second derivative, at the nearest `u` within the range."""
         w1, v1 = self.w1[:, None], self.v1[:, None]
-        unit = jax.nn.sigmoid(w1 * u.reshape(-1, 1) + v1)
+        unit = jax.nn.sigmoid(w1 * clamp(u, LOW, HIGH).reshape(-1, 1) + v1)
         rise = w1 * unit * (1 - unit)
         hidden = (unit, rise, rise * w1 * (1 - 2 * unit))[order]
         sums = jnp.einsum("knl,kl->nk", hidden, self.w2, precision="highest").reshape(*u.shape, len(self.w2))
@@ -57,8 +57,8 @@ class Curves(eqx.Module):
         """`f` and its derivative in `u`."""
         value, slope = self.a(u)
         in_range = jnp.abs(u - MIDDLE) <= SPAN / 2 + _ROUNDING
-        bend = jnp.where(in_range, jnp.sum(self.b(held(u), 1) * z, axis=-1), 0)
-        return value + jnp.sum(self.b(held(u)) * z, axis=-1), slope + bend
+        bend = jnp.where(in_range, jnp.sum(self.b(u, 1) * z, axis=-1), 0)
+        return value + jnp.sum(self.b(u) * z, axis=-1), slope + bend
 
     def extended_logit(self, u: Array, z: Array, domain: Domain) -> tuple[Array, Array]:
         """For any `z`: its part beyond the domain acts through a constant `b`, which cannot break monotonicity."""
@@ -84,18 +84,16 @@ class Curves(eqx.Module):
 
     def roughness(self, weight: Array | float, correlation: Array) -> Array:
         """`weight * ∫ |b'|² + 0.03 |b''|²` over a unit range, plus `20 * sum(diff(log slopes)²)`."""
-        first, second = (self.b(self._grid(), order) * SPAN**order for order in (1, 2))
-        sizes = (jnp.sum(jnp.matmul(v, correlation, precision="highest") * v, axis=-1) for v in (first, second))
-        integral = jnp.trapezoid(next(sizes) + 0.03 * next(sizes), dx=1 / (len(first) - 1))
-        return weight * integral + 20 * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
+
+        def size(order: int) -> Array:
+            v = self.b(self._grid(), order) * SPAN**order
+            return jnp.sum(jnp.matmul(v, correlation, precision="highest") * v, axis=-1)
+
+        integral = jnp.trapezoid(size(1) + 0.03 * size(2), dx=1 / (_CELLS * len(self.slopes)))
+        return weight * integral + SLOPE_PENALTY * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
 
     def _grid(self) -> Array:
         return jnp.asarray(np.linspace(LOW, HIGH, _CELLS * len(self.slopes) + 1), self.w1.dtype)
-
-
-def held(u: Array) -> Array:
-    """`u` within its range. Unlike `jnp.clip`, this keeps the whole derivative at the ends."""
-    return jnp.where(u < LOW, LOW, jnp.where(u > HIGH, HIGH, u))
 
 
 def log_density(value: Array, slope: Array) -> Array:

@@ -10,6 +10,11 @@ def norm(v: Array) -> Array:
     return jnp.sqrt(jnp.sum(v**2, axis=-1) + 1e-24)
 
 
+def clamp(x: Array, lowest: Array | float, highest: Array | float) -> Array:
+    """Unlike `jnp.clip`, this keeps the whole derivative at the ends."""
+    return jnp.where(x < lowest, lowest, jnp.where(x > highest, highest, x))
+
+
 class Box(eqx.Module):
     lower: Float[Array, " d"]
     upper: Float[Array, " d"]
@@ -19,7 +24,7 @@ class Box(eqx.Module):
         return norm(jnp.maximum(-self.lower, self.upper))
 
     def clip(self, z: Array) -> Array:
-        return jnp.where(z < self.lower, self.lower, jnp.where(z > self.upper, self.upper, z))
+        return clamp(z, self.lower, self.upper)
 
     def support(self, v: Array) -> Array:
         """The largest `v @ z` in the set."""

@@ -15,11 +15,12 @@ from jaxrank._core import inputs
 from jaxrank._core.batching import over_leading
 from jaxrank._core.checks import Cause, bad_amounts, has_nan, must, report, spoil, valid_amounts
 from jaxrank._core.inputs import ArrayLike
-from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_PENALTY, DEFAULT_WIDTH, Curves, held, log_density
-from jaxrank.ordinal._frame import Frame, Precise
+from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_PENALTY, DEFAULT_WIDTH, Curves, log_density
+from jaxrank.ordinal._frame import Frame
 from jaxrank.ordinal._quantile import invert_logit
 from jaxrank.ordinal._sample import Sample
 from jaxrank.ordinal._start import start_from_data, start_from_limits
+from jaxrank.ordinal._units import Precise
 
 DOMAINS = ("box", "ball")
 
@@ -67,6 +68,7 @@ class N3POM(eqx.Module):
         size = inputs.as_size(num_features, "num_features")
         if isinstance(domain, tuple | list) and len(domain) == 2:
             ends = [inputs.as_array(end, "domain") for end in domain]
+            inputs.broadcast_shape(**{"the domain's lower end": ends[0].shape, "its upper end": ends[1].shape})
             domain = (jnp if inputs.is_traced(ends) else np).broadcast_arrays(*ends)
         limits, region = Precise.of(response_range, "response_range"), Precise.of(domain, "domain")
         if limits.high.shape != (2,):
@@ -104,32 +106,33 @@ class N3POM(eqx.Module):
 
     def log_prob(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
         """The log-density per unit of `y`. It is NaN where a model trained without `mps()` has a falling CDF."""
-        return self._at_rows(_log_prob, x, Precise.of(y, "y"), has_nan(y, "y"))
+        return self._at_rows(_log_prob, x, "y", Precise.of(y, "y"), has_nan(y, "y"))
 
     def cdf(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
         """`P(Y <= y | x)`. The leading axes of `x` broadcast against `y`, here as in the other methods."""
-        return self._at_rows(_cdf, x, Precise.of(y, "y"), has_nan(y, "y"))
+        return self._at_rows(_cdf, x, "y", Precise.of(y, "y"), has_nan(y, "y"))
 
     def quantile(self, x: ArrayLike, p: ArrayLike) -> Float[Array, "*batch"]:
-        """The `y` at which `cdf` is `p`."""
+        """The `y` at which `cdf` is `p`. Like `sample`, it needs `margin() >= 0`."""
         levels = inputs.as_array(p, "p")
         xp = np if isinstance(levels, np.ndarray) else jnp  # 1 - 1e-9 would round to 1 on the device.
         levels = xp.asarray(levels, xp.promote_types(levels.dtype, np.float32))
         with np.errstate(divide="ignore", invalid="ignore"):
             logits = xp.log(levels) - xp.log1p(-levels)
-        return self._at_rows(_quantile, x, Precise(logits), must(p, "p", lambda p: (p >= 0) & (p <= 1), "in [0, 1]"))
+        bad_levels = must(p, "p", lambda p: (p >= 0) & (p <= 1), "in [0, 1]")
+        return self._at_rows(_quantile, x, "p", Precise(logits), bad_levels, _not_monotone)
 
     def sample(self, key: PRNGKeyArray, x: ArrayLike, *, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
         """Draw a response for each row of `x`, `shape` times over. A stack of models shares its noise."""
-        rows = inputs.as_rows(x, "x").shape[:-1]
-        return self._at_rows(_quantile, x, Precise(jax.random.logistic(key, inputs.as_shape(shape) + rows)))
+        logits = jax.random.logistic(key, inputs.as_shape(shape) + inputs.as_rows(x, "x").shape[:-1])
+        return self._at_rows(_quantile, x, "shape", Precise(logits), _not_monotone)
 
     def effects(self, y: ArrayLike) -> Float[Array, "*batch d"]:
         """`s(y)`: one more unit of covariate `k` multiplies the odds of exceeding `y` by `exp(s[k])`."""
         return report(_evaluate(_effects, self, Precise.of(y, "y")), has_nan(y, "y"))
 
     def margin(self) -> Float[Array, ""]:
-        """A lower bound on the logit's slope in `y`. At 0 or more, it proves the CDF monotone for every `x`."""
+        """A lower bound on the logit's slope, in standard units. At 0 or more, every `x` has a monotone CDF."""
         return _evaluate(_margin, self)[0]
 
     def penalty(self, strength: ArrayLike = DEFAULT_PENALTY) -> Float[Array, ""]:
@@ -137,12 +140,16 @@ class N3POM(eqx.Module):
         amount = inputs.as_array(strength, "strength")
         return report(_evaluate(_penalty, self, amount), bad_amounts(strength, "strength"))
 
-    def _at_rows(self, kernel: Callable, x: ArrayLike, values: Precise, *causes: Cause) -> Array:
+    def _at_rows(self, kernel: Callable, x: ArrayLike, name: str, values: Precise, *causes: Cause) -> Array:
         rows, size = Precise.of(x, "x", ndim=1), self.curves.v2.shape[-1]
         if rows.high.shape[-1] != size:
             raise ValueError(f"x must have {size} covariates on its last axis, but has shape {rows.high.shape}.")
-        inputs.broadcast_shape(**{"x without its last axis": rows.high.shape[:-1], "the other": values.high.shape})
+        inputs.broadcast_shape(**{"x without its last axis": rows.high.shape[:-1], name: values.high.shape})
         return report(_evaluate(kernel, self, rows, values), must(rows.high, "x", np.isfinite, "finite"), *causes)
+
+
+def _not_monotone() -> str:
+    return "margin() is not 0 or more, so the model's CDF may fall. Train it with mps() last in the Optax chain."
 
 
 def network_sizes(width: int, num_intervals: int) -> tuple[int, int]:
@@ -177,31 +184,32 @@ def _valid(x: Precise, values: Precise) -> Array:
     return jnp.isfinite(x.high).all(-1) & ~jnp.isnan(values.high)
 
 
-def _logit(curves: Curves, frame: Frame, x: Precise, y: Precise) -> tuple[Array, Array]:
+def _logit(curves: Curves, frame: Frame, x: Precise, u: Array) -> tuple[Array, Array]:
     # An infinite response takes its limit outside the arithmetic, where it would spoil gradients.
-    u = frame.y(y)
     value, slope = curves.extended_logit(jnp.where(jnp.isinf(u), 0, u), frame.x(x), frame.domain)
     return jnp.where(jnp.isinf(u), lax.stop_gradient(u), value), slope
 
 
 def _log_prob(curves: Curves, frame: Frame, x: Precise, y: Precise) -> tuple[Array, Array]:
-    return log_density(*_logit(curves, frame, x, y)) - jnp.log(frame.y.scale), _valid(x, y)
+    u, log_rate = frame.y(y)
+    return log_density(*_logit(curves, frame, x, u)) + log_rate, _valid(x, y)
 
 
 def _cdf(curves: Curves, frame: Frame, x: Precise, y: Precise) -> tuple[Array, Array]:
-    return jax.nn.sigmoid(_logit(curves, frame, x, y)[0]), _valid(x, y)
+    return jax.nn.sigmoid(_logit(curves, frame, x, frame.y(y)[0])[0]), _valid(x, y)
 
 
 def _quantile(curves: Curves, frame: Frame, x: Precise, logits: Precise) -> tuple[Array, Array]:
-    return frame.y.undo(invert_logit(curves, frame.domain, frame.x(x), logits.high)), _valid(x, logits)
+    y = frame.y.offset(invert_logit(curves, frame.domain, frame.x(x), logits.high)) + frame.y.affine.origin
+    return y, _valid(x, logits) & (_margin(curves, frame)[0] >= 0)
 
 
 def _effects(curves: Curves, frame: Frame, y: Precise) -> tuple[Array, Array]:
-    return -curves.b(held(frame.y(y))) / frame.x.scale, ~jnp.isnan(y.high)
+    return -curves.b(frame.y(y)[0]) / frame.x.scale, ~jnp.isnan(y.high)
 
 
 def _margin(curves: Curves, frame: Frame) -> tuple[Array, Array]:
-    return jnp.min(jnp.abs(curves.slopes) - curves.bound(frame.domain)) / frame.y.scale, jnp.array(True)
+    return jnp.min(jnp.abs(curves.slopes) - curves.bound(frame.domain)), jnp.array(True)
 
 
 def _penalty(curves: Curves, frame: Frame, strength: Array) -> tuple[Array, Array]:

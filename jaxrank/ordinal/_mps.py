@@ -37,6 +37,8 @@ def mps(bound: str = "cell") -> optax.GradientTransformation:
     check_option(bound, "bound", BOUNDS)
 
     def constrain(update: Any, model: Any) -> Any:
+        if isinstance(update, Curves):
+            raise ValueError("mps() needs the whole N3POM in params: its curves alone do not hold the domain.")
         if not isinstance(update, N3POM):
             return update
         curves = update.curves
@@ -53,7 +55,7 @@ def mps(bound: str = "cell") -> optax.GradientTransformation:
     def update_fn(updates: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
         if params is None:
             raise ValueError("mps() needs the parameters: call optimizer.update(grads, state, params).")
-        return jax.tree.map(constrain, updates, params, is_leaf=lambda x: x is None or isinstance(x, N3POM)), state
+        return jax.tree.map(constrain, updates, params, is_leaf=lambda x: isinstance(x, N3POM | Curves | None)), state
 
     return optax.GradientTransformation(lambda params: optax.EmptyState(), update_fn)
 
@@ -77,6 +79,10 @@ def _constrain_one(bound: str, updates: Curves, params: Curves, domain: Domain) 
 
         return widened(jax.tree.map(add, updates, params, is_leaf=_is_none))
 
+    proposed = applied(updates)
+    within = jnp.stack(jax.tree.leaves(jax.tree.map(jnp.array_equal, limited(proposed), proposed))).all()
+    fine = within & jnp.all(jnp.abs(proposed.slopes) >= least_slopes(bound, proposed, domain))
+
     def toward(target: Curves) -> Curves:
         def change(update: Array | None, new: Array, old: Array, param: Array) -> Array | None:
             return None if update is None else jnp.where(new == old, update, (new - param).astype(update.dtype))
@@ -90,7 +96,4 @@ def _constrain_one(bound: str, updates: Curves, params: Curves, domain: Domain) 
         slack = 4 * jnp.finfo(params.slopes.dtype).eps * (jnp.abs(params.slopes) + least)
         return jax.tree.map(functools.partial(jnp.where, fine), updates, toward(lifted(target, least + slack)))
 
-    proposed = applied(updates)
-    within = jnp.stack(jax.tree.leaves(jax.tree.map(jnp.array_equal, limited(proposed), proposed))).all()
-    fine = within & jnp.all(jnp.abs(proposed.slopes) >= least_slopes(bound, proposed, domain))
     return lax.cond(anywhere(~fine), repair, lambda: updates)

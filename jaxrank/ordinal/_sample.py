@@ -1,5 +1,7 @@
 """The rows that an ordinal model is fitted to."""
 
+import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -9,7 +11,10 @@ from jax import Array
 from jaxrank._core.checks import bad_amounts, must, on_host, valid_amounts
 from jaxrank._core.inputs import ArrayLike, as_array, float_dtype
 from jaxrank.ordinal._curves import MIDDLE
-from jaxrank.ordinal._frame import Frame, Precise
+from jaxrank.ordinal._frame import Frame
+from jaxrank.ordinal._units import Precise
+
+_product = functools.partial(jnp.matmul, precision="highest")
 
 
 class Rows(NamedTuple):
@@ -19,22 +24,31 @@ class Rows(NamedTuple):
     u: Array
     weights: Array
 
-    def least_squares(self, whitening: Array) -> tuple[Array, Array, Array]:
+    def least_squares(self, axes: "Axes") -> tuple[Array, Array, Array]:
         """The mean of `u`, its coefficients on `z`, and the standard deviation of what they leave."""
-        share = self.weights / self.weights.sum()
-        mean = jnp.sum(share * self.u)
-        inverse = jnp.matmul(whitening, whitening.T, precision="highest")
-        coefficients = jnp.sum(inverse * jnp.sum((share * (self.u - mean))[:, None] * self.z, axis=0), axis=1)
-        residuals = self.u - mean - jnp.sum(self.z * coefficients, axis=1)
-        return mean, coefficients, jnp.sqrt(jnp.sum(share * residuals**2))
+        share, whitening = self.weights / self.weights.sum(), axes.whitening()
+        mean, white = jnp.sum(share * self.u), _product(self.z, whitening)
+        slopes = _product(share * (self.u - mean), white)
+        residuals = self.u - mean - _product(white, slopes)
+        return mean, _product(whitening, slopes), jnp.sqrt(jnp.sum(share * residuals**2))
 
 
-def whitening_of(correlation: Array) -> Array:
-    """`correlation ** -0.5`, which leaves out the directions of constant and collinear columns."""
-    values, vectors = jnp.linalg.eigh(correlation)
-    kept = values > 30 * jnp.finfo(values.dtype).eps * values[-1]
-    roots = jnp.where(kept, jnp.where(kept, values, 1) ** -0.5, 0)
-    return jnp.matmul(vectors * roots, vectors.T, precision="highest")
+class Axes(NamedTuple):
+    """The principal axes of the covariates, from the rows: their correlations would lose half the digits."""
+
+    deviations: Array
+    directions: Array
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Axes":
+        scaled = jnp.sqrt(rows.weights / rows.weights.sum())[:, None] * rows.z
+        return cls(*jnp.linalg.svd(jnp.where(jnp.isfinite(scaled), scaled, 0), full_matrices=False)[1:])
+
+    def whitening(self, least: float = 0) -> Array:
+        """Divides each axis by its deviation, or by `least`, and leaves out constant and collinear columns."""
+        kept = self.deviations > 100 * jnp.finfo(self.deviations.dtype).eps * self.deviations[0]
+        factors = jnp.where(kept, 1 / jnp.maximum(self.deviations, least), 0)
+        return _product(self.directions.T * factors, self.directions)
 
 
 class Sample(NamedTuple):
@@ -61,10 +75,16 @@ class Sample(NamedTuple):
         dtype = float_dtype(x.high, y.high)
         weights = jnp.ones(y.high.shape, dtype) if weights is None else jnp.asarray(weights, dtype)
         frame, used = Frame.of_data(x, y, weights, domain), weights > 0
-        rows = Rows(jnp.where(used[:, None], frame.x(x), 0), jnp.where(used, frame.y(y), MIDDLE), weights)
+        rows = Rows(jnp.where(used[:, None], frame.x(x), 0), jnp.where(used, frame.y(y)[0], MIDDLE), weights)
         # A constant y, or no weight at all, leaves NaN in the rows too.
         good = jnp.isfinite(rows.u + rows.z.sum(1) + frame.x.shift[0]) & valid_amounts(weights)
         return frame, rows, good.all()
+
+    def bend(self, frame: Frame, rows: Rows, axes: Axes) -> tuple[Frame, Rows]:
+        """Replace the straight map of the response, if the data call for it."""
+        response = frame.y.bent_to_fit(self.y, rows.weights, lambda u: rows._replace(u=u).least_squares(axes)[2])
+        u = jnp.where(rows.weights > 0, response(self.y)[0], MIDDLE)
+        return dataclasses.replace(frame, y=response), rows._replace(u=u)
 
     def why_invalid(self) -> str:
         """Host only."""

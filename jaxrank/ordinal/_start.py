@@ -12,23 +12,27 @@ from jaxrank._core.checks import spoil
 from jaxrank._core.inputs import float_dtype
 from jaxrank._core.noise import draw
 from jaxrank.ordinal._curves import MIDDLE, Curves, proportional_odds
-from jaxrank.ordinal._frame import Frame, Precise
-from jaxrank.ordinal._sample import Rows, Sample, whitening_of
+from jaxrank.ordinal._frame import Frame
+from jaxrank.ordinal._sample import Axes, Rows, Sample
+from jaxrank.ordinal._units import Precise
 
-_LOGISTIC_SD = math.pi / math.sqrt(3)
+LOGISTIC_SD = math.pi / math.sqrt(3)
 
 
-def linear_fit(rows: Rows, whitening: Array, width: int, num_intervals: int) -> Curves:
+def linear_fit(rows: Rows, axes: Axes, width: int, num_intervals: int) -> Curves:
     """The least-squares line with logistic noise."""
-    mean, coefficients, deviation = rows.least_squares(whitening)
-    slope = _LOGISTIC_SD / jnp.maximum(deviation, 1e-5)
+    mean, coefficients, deviation = rows.least_squares(axes)
+    slope = LOGISTIC_SD / jnp.maximum(deviation, 1e-5)
     return proportional_odds(slope * (MIDDLE - mean), slope, -slope * coefficients, width, num_intervals)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
 def start_from_data(domain: str, width: int, num_intervals: int, key: Array, sample: Sample) -> tuple[tuple, Array]:
-    frame, rows, ok = lax.stop_gradient(sample).standardize(domain)
-    return _perturbed(key, linear_fit(rows, whitening_of(frame.correlation), width, num_intervals), frame, ok)
+    sample = lax.stop_gradient(sample)
+    frame, rows, ok = sample.standardize(domain)
+    axes = Axes.of(rows)
+    frame, rows = sample.bend(frame, rows, axes)
+    return _perturbed(key, linear_fit(rows, axes, width, num_intervals), frame, ok)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -37,7 +41,7 @@ def start_from_limits(
 ) -> tuple[tuple, Array]:
     dtype = float_dtype(response_range.high, domain.high)
     frame = Frame.of_limits(size, response_range, domain, dtype)
-    scales = jnp.append(frame.x.scale, frame.y.scale)
+    scales = jnp.append(frame.x.scale, frame.y.affine.scale)
     curves = proportional_odds(jnp.zeros((), dtype), jnp.ones((), dtype), jnp.zeros(size, dtype), width, num_intervals)
     return _perturbed(key, curves, frame, jnp.all((scales > 0) & (scales < jnp.inf)))
 

@@ -75,6 +75,73 @@ def test_awkward_columns_and_little_noise(rng, noise):
     assert abs(fit.params.effects(0.0)[3]) < 1e-4
 
 
+@pytest.fixture
+def linear(rng):
+    """Rows of the shape of `fan`, and each one's true log-density."""
+    x, errors = rng.normal(size=(300, 2)), rng.logistic(size=300)
+    return x, x @ [1, -1] + errors, stats.logistic.logpdf(errors)
+
+
+def assert_near_the_truth(fit, x, y, true_log_densities):
+    assert abs(np.mean(fit.log_prob(x, y) - true_log_densities)) < 0.08
+
+
+@pytest.mark.parametrize("rate", [0.4, 1.0, -1.0])
+def test_a_skewed_response(linear, rate):
+    x, y, truth = linear
+    skewed = np.exp(rate * y) / rate
+    fit = n3pom.fit(x, skewed, penalty=1.0)
+    assert_near_the_truth(fit, x, skewed, truth - rate * y)
+    assert_allclose(fit.log_likelihood, fit.log_prob(x, skewed).sum(), rtol=1e-4)
+    assert_allclose(fit.params.effects(1 / rate), [1, -1], atol=0.25)
+
+
+@pytest.mark.parametrize("outlier", [99, -9999, 1e7])
+def test_one_far_response_does_not_erase_the_effects(linear, outlier):
+    x, y, truth = linear
+    fit = n3pom.fit(x, np.r_[outlier, y[1:]], penalty=1.0)
+    assert_near_the_truth(fit, x[1:], y[1:], truth[1:])
+    assert_allclose(fit.params.effects(0.0), [1, -1], atol=0.25)
+
+
+@pytest.mark.parametrize("gap", [1e-2, 1e-3, 1e-4])
+def test_nearly_collinear_columns_keep_their_difference(linear, gap):
+    x, y, truth = linear
+    x = x @ [[1, 1], [0, gap]]
+    assert_near_the_truth(n3pom.fit(x, y, penalty=1.0), x, y, truth)
+
+
+@pytest.mark.parametrize(("weight", "penalty"), [(1e-6, 0.3), (1.0, 1e7)])
+def test_an_overwhelming_penalty_leaves_proportional_odds(linear, weight, penalty):
+    x, y, truth = linear
+    fit = n3pom.fit(x, y, weights=np.full(300, weight), penalty=penalty)
+    assert_near_the_truth(fit, x, y, truth)
+    assert np.ptp(fit.params.effects([-3.0, 0.0, 3.0]), axis=0).max() < 0.01
+
+
+def test_counts_of_a_few_levels_are_refused_like_repeated_rows(linear):
+    x, y, _ = linear
+    with pytest.raises(FitError, match="repeats 15 values or fewer"):
+        n3pom.fit(x, y, weights=np.where(np.arange(300) < 10, 50.0, 0), penalty=1.0)
+
+
+def test_a_failed_descent_is_not_called_converged(linear):
+    x, y, _ = linear
+    reckless = {"method": "mps", "optimizer": optax.sgd(100.0), "num_steps": 100}
+    with pytest.raises(FitError, match="worse than a model without covariates"):
+        n3pom.fit(x, y, **reckless)
+    with pytest.raises(FitError, match="default method handles skew and outliers"):
+        n3pom.fit(x, np.r_[1e7, y[1:]], **reckless)
+
+
+def test_the_summary_tells_quartiles_apart_far_from_zero(fan):
+    x, y = fan
+    plain, moved = (n3pom.fit(x, y + offset, penalty=1.0).summary().splitlines()[-3:] for offset in (0, 1.7e9))
+    quartiles = np.quantile(y, [0.25, 0.5, 0.75], method="inverted_cdf")
+    assert_allclose(np.array(moved[0].split()[3::3], float) - 1.7e9, quartiles, atol=0.006)
+    assert_allclose(*(np.array(table[1].split()[1:], float) for table in (plain, moved)), atol=0.02)
+
+
 @pytest.mark.parametrize("dtype", [np.float64, np.int32])
 def test_units_do_not_matter(fan, dtype):
     x, y = (np.round(1000 * values) for values in fan)
@@ -102,14 +169,15 @@ def test_bad_data_are_reported(fan):
         (holed, ValueError, "y must be finite.*row 3"),
         (0 * y, ValueError, "more than one value"),
         (np.round(y), FitError, "repeats 15 values or fewer"),
+        (np.maximum(y, 0), FitError, "share the lowest or the highest y"),
         (x @ [1, 2], FitError, "linear function of x"),
     ]
     for response, error, message in bad:
         with pytest.raises(error, match=message):
             n3pom.fit(x, response, penalty=0.1)
     fits = jax.vmap(lambda y: n3pom.fit(x, y, penalty=0.1))(jnp.array([y] + [case[0] for case in bad]))
-    assert_array_equal(fits.status, [Status.CONVERGED] + [Status.INVALID_INPUT] * 2 + [Status.NO_ESTIMATE] * 2)
-    assert_array_equal(np.isnan(fits.params.effects(0.0)).all(1), [False] + [True] * 4)
+    assert_array_equal(fits.status, [Status.CONVERGED] + [Status.INVALID_INPUT] * 2 + [Status.NO_ESTIMATE] * 3)
+    assert_array_equal(np.isnan(fits.params.effects(0.0)).all(1), [False] + [True] * 5)
 
 
 @pytest.mark.parametrize(
@@ -119,6 +187,7 @@ def test_bad_data_are_reported(fan):
         ({"optimizer": optax.sgd(1.0)}, "takes no optimizer"),
         ({"method": "mps", "penalty": 1.0}, "takes no penalty"),
         ({"penalty": -1.0}, "penalty must be finite"),
+        pytest.param({"penalty": 1e39}, "finite in float32", marks=pytest.mark.filterwarnings("ignore:overflow")),
         ({"weights": [1, 2]}, "weights must have shape"),
         ({"width": 10**6}, "pass the limit"),
     ],

@@ -39,6 +39,17 @@ def test_quantile_inverts_the_cdf_in_the_tails_and_beyond_the_domain(model):
     assert np.isfinite(model.quantile(POINTS[0], 1 - 1e-12))
 
 
+def test_a_bent_response_has_a_true_distribution(fan):
+    model = n3pom.fit(fan[0], np.exp(2 * fan[1]), penalty=0.1).params
+    p = np.array([1e-9, 0.02, 0.3, 0.7, 0.98, 1 - 1e-9])[:, None]
+    with jax.enable_x64():
+        model = in_float64(model)
+        y = model.quantile(POINTS, p)
+        cdf, slope = jax.jvp(lambda y: model.cdf(POINTS, y), [y], [jnp.ones_like(y)])
+        assert_allclose(special.logit(np.asarray(cdf)), np.broadcast_to(special.logit(p), (6, 4)), atol=1e-5)
+        assert_allclose(model.log_prob(POINTS, y), np.log(slope), atol=1e-5)
+
+
 def test_far_tails_are_not_clipped(model):
     logs = np.asarray(model.log_prob(POINTS[0], [[-300, -200, -100], [100, 200, 300]]))
     assert np.all(logs < -40)
@@ -99,6 +110,7 @@ def test_new_models_are_monotone(domain):
         ({"response_range": (0, np.inf)}, "must be finite"),
         ({"response_range": 3}, "lowest, highest"),
         ({"domain": (1, -1)}, "lower end first"),
+        ({"domain": ([0, 0], [1, 1, 1])}, "lower end has shape"),
         ({"domain": 0}, "radius above 0"),
         ({"domain": np.zeros((3, 2))}, "domain must be a radius"),
         ({"width": 0}, "width must be at least 1"),

@@ -58,7 +58,7 @@ def test_every_step_is_monotone_at_any_rate(fan, name, bound):
         models = run(rate)
         margins = np.asarray(models.margin())
         assert np.all(margins >= 0)
-        assert np.all(least_logit_slope(models, CORNERS) >= margins * start.frame.y.scale * (1 - 1e-5))
+        assert np.all(least_logit_slope(models, CORNERS) >= margins * (1 - 1e-5))
         for before, after in zip(*(jax.tree.leaves(m.frame) for m in (start, models)), strict=True):
             assert before.tobytes() == after[-1].tobytes()
 
@@ -67,6 +67,8 @@ def test_the_same_loop_without_mps_crosses(fan):
     models = train(new_model(), optax.adam(0.3), lambda m: -m.log_prob(*fan).mean(), 60)
     assert models.margin()[-1] < 0
     assert least_logit_slope(models, CORNERS)[-1] < 0
+    with pytest.raises(ValueError, match="CDF may fall"):
+        jax.tree.map(lambda x: x[-1], models).quantile(CORNERS, 0.5)
 
 
 def test_a_ball_is_monotone_on_its_rim(fan):
@@ -138,3 +140,5 @@ def test_frozen_arrays_stay_frozen():
 def test_params_are_required():
     with pytest.raises(ValueError, match="needs the parameters"):
         mps().update(new_model(), ())
+    with pytest.raises(ValueError, match="needs the whole N3POM"):
+        mps().update(new_model().curves, (), new_model().curves)

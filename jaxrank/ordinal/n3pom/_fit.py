@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax import lax
 from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrank._core import inputs
@@ -18,13 +17,14 @@ from jaxrank._core.inputs import ArrayLike
 from jaxrank.data._ids import as_names
 from jaxrank.inference._fit import Fit, Status, has_estimate, status_of
 from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_WIDTH, log_density
+from jaxrank.ordinal._frame import Frame
 from jaxrank.ordinal._model import N3POM, assemble
 from jaxrank.ordinal._repair import BOUNDS
-from jaxrank.ordinal._sample import Rows, Sample, whitening_of
-from jaxrank.ordinal.n3pom import _paper, _smooth
+from jaxrank.ordinal._sample import Axes, Rows, Sample
+from jaxrank.ordinal._start import LOGISTIC_SD
+from jaxrank.ordinal.n3pom import _paper, _smooth, _ties
 
 MAX_DESIGN_CELLS = 2**29
-_FEW_LEVELS = 15
 _DEFAULTS = {"auto": (DEFAULT_WIDTH, 1000), "mps": (50, 5000)}
 
 
@@ -44,7 +44,8 @@ def fit(
 ) -> "N3POMFit":
     """Fit an `N3POM`, found in the result's `params`, to a continuous response.
 
-    Both methods take a fixed number of steps; `converged` says that they ended at a finite, monotone model.
+    Both methods take a fixed number of steps; `converged` says that they ended at a monotone model that is
+    not clearly worse than one without covariates.
 
     Args:
         x: `[n, d]` covariates, in any units.
@@ -62,7 +63,8 @@ def fit(
         names: One per covariate, for the summary.
 
     Raises:
-        FitError: If `y` is a linear function of `x`, or takes only a few values, so that the density has no bound.
+        FitError: If `y` is a linear function of `x`, takes only a few values or piles up at one end, so that
+            the density has no bound.
 
     Example:
         >>> x, noise = jax.random.logistic(jax.random.key(0), (2, 2000))
@@ -75,6 +77,8 @@ def fit(
     for name, value in foreign.items():
         if value is not None:
             raise ValueError(f'method="{method}" takes no {name}.')
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError(f"optimizer must be an Optax transformation, such as optax.adam(0.01), but is {optimizer!r}.")
     inputs.check_option(bound := "paper" if bound is None else bound, "bound", BOUNDS)
     width = inputs.as_size(_DEFAULTS[method][0] if width is None else width, "width")
     num_steps = inputs.as_size(_DEFAULTS[method][1] if num_steps is None else num_steps, "num_steps")
@@ -94,13 +98,13 @@ def fit(
     def explain(result: N3POMFit) -> str:
         if result.status == Status.INVALID_INPUT:
             return bad_amounts(penalty, "penalty")() or sample.why_invalid()
+        frame, rows, _ = sample.standardize("box")
         if result.status == Status.NOT_CONVERGED:
-            return "Its parameters are not finite; lower the learning rate, or rescale extreme values."
-        if _has_few_levels(sample.standardize("box")[1]):
-            return (
-                f"y repeats {_FEW_LEVELS} values or fewer, and a density has no bound on such levels. If they are "
-                "rounded measurements, add uniform noise of the rounding's width."
-            )
+            if method == "mps" and _paper.is_crowded(rows):
+                return "Nearly all of y lies in a ninth of its range. The default method handles skew and outliers."
+            return "It ended worse than a model without covariates; take more steps, or lower the learning rate."
+        if (faults := _tie_faults(sample, frame, rows)).any():
+            return _ties.CAUSES[faults.argmax()]
         return "y is a linear function of x, up to rounding. Use more rows or fewer covariates."
 
     return _fit(method, optimizer, bound, width, num_steps, labels, key, sample, amount)._or_raise(explain)
@@ -110,14 +114,14 @@ class N3POMFit(Fit[N3POM]):
     """Beside what every `Fit` has, `penalty` is the strength that was used. It has no AIC or standard errors."""
 
     penalty: Float[Array, "*batch"]
-    responses: Float[Array, "*batch n"]
+    standard_responses: Float[Array, "*batch n"]
     weights: Float[Array, "*batch n"]
     method: str = eqx.field(static=True)
     names: tuple[str, ...] | None = eqx.field(static=True)
 
     @property
     def num_params(self) -> NoReturn:
-        raise NotImplementedError("a count of N³POM's constrained weights would mislead; compare held-out log_prob.")
+        raise NotImplementedError("N³POM has no parameter count, and so no AIC or BIC; compare held-out log_prob.")
 
     def log_prob(self, x: ArrayLike, y: ArrayLike) -> Array:
         return self.params.log_prob(x, y)
@@ -137,12 +141,14 @@ class N3POMFit(Fit[N3POM]):
         return self.covariance
 
     def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
-        responses, weights = np.asarray(self.responses), np.asarray(self.weights)
-        quartiles = np.quantile(responses, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf")
+        u, weights, scale = np.asarray(self.standard_responses), np.asarray(self.weights), self.params.frame.y
+        standard = jnp.asarray(np.quantile(u, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf"))
+        quartiles = np.asarray(scale.offset(standard), np.float64) + float(scale.affine.origin)
+        digits = 4 + int(np.log10(np.abs(quartiles).max() / np.ptp(quartiles) + 1)) if np.ptp(quartiles) > 0 else 6
         effects = np.asarray(self.params.effects(quartiles)).T.tolist()
         names = self.names or [f"x[{k}]" for k in range(len(effects))]
         title = f"N³POM (method={self.method}, penalty={self.penalty:.3g}): effects at the quartiles of y"
-        header = ["covariate", *(f"y = {y:.6g}" for y in quartiles)]
+        header = ["covariate", *(f"y = {y:.{digits}g}" for y in quartiles)]
         return title, header, [(name, *row) for name, row in zip(names, effects, strict=True)]
 
 
@@ -163,29 +169,34 @@ def _fit(
     dtype = rows.u.dtype
     if penalty is not None:
         valid, penalty = valid & valid_amounts(penalty), penalty.astype(dtype)
-    exists = ~_has_few_levels(rows)
+    exists, resolved = ~_tie_faults(sample, frame, rows).any(), jnp.array(True)
     if method == "auto":
-        whitening = whitening_of(frame.correlation)
-        exists &= rows.least_squares(whitening)[2] > 300 * jnp.finfo(dtype).eps
-        curves, penalty = _smooth.fit(frame, rows, whitening, penalty, width, num_steps)
+        axes = Axes.of(rows)
+        frame, rows = sample.bend(frame, rows, axes)
+        exists &= rows.least_squares(axes)[2] > 300 * jnp.finfo(dtype).eps
+        curves, penalty = _smooth.fit(frame, rows, axes, penalty, width, num_steps)
     else:
         key = jax.random.key(0) if key is None else key
         curves, penalty = (_paper.fit(key, frame, rows, optimizer, bound, width, num_steps), jnp.zeros((), dtype))
-    log_densities = log_density(*curves.logit(rows.u, rows.z)) - jnp.log(frame.y.scale)
-    value = jnp.sum(rows.weights * log_densities)
-    status = status_of(valid, exists, jnp.isfinite(value))
+        resolved = ~_paper.is_crowded(rows)
+    log_densities = log_density(*curves.logit(rows.u, rows.z))
+    value = jnp.sum(rows.weights * (log_densities + jnp.where(rows.weights > 0, frame.y(sample.y)[1], 0)))
+    status = status_of(valid, exists, resolved & _beats_no_covariates(log_densities, rows))
     curves, value = jax.tree.map(lambda x: spoil(x, has_estimate(status)), (curves, value))
     common = assemble(curves, frame), value, status, jnp.int32(num_steps), rows.weights.sum()
-    return N3POMFit(*common, penalty, frame.y.undo(rows.u), rows.weights, method, names)
+    return N3POMFit(*common, penalty, rows.u, rows.weights, method, names)
 
 
-def _has_few_levels(rows: Rows) -> Array:
-    def next_level(level: Array, _: None) -> tuple[Array, Array]:
-        return (jnp.min(rows.u, where=(rows.weights > 0) & (rows.u > level), initial=jnp.inf),) * 2
+def _tie_faults(sample: Sample, frame: Frame, rows: Rows) -> Array:
+    return _ties.faults(sample.y.minus(frame.y.affine.origin), rows.weights)
 
-    _, levels = lax.scan(next_level, jnp.zeros((), rows.u.dtype), length=_FEW_LEVELS + 1)
-    count = jnp.isfinite(levels).sum()
-    return (count <= _FEW_LEVELS) & (jnp.sum(rows.weights > 0) > 2 * count)
+
+def _beats_no_covariates(log_densities: Array, rows: Rows) -> Array:
+    """Within half a unit per row, against a logistic law with the mean and variance of `u`."""
+    share = rows.weights / rows.weights.sum()
+    variance = jnp.sum(share * (rows.u - jnp.sum(share * rows.u)) ** 2)
+    entropy = 2 + jnp.log(jnp.sqrt(variance) / LOGISTIC_SD)
+    return jnp.sum(share * log_densities) > -entropy - 0.5
 
 
 @jax.custom_jvp

@@ -50,10 +50,19 @@ def _loss(curves: Curves, rows: Rows) -> Array:
     return -jnp.sum(rows.weights * log_density(*curves.logit(rows.u, rows.z)))
 
 
+def is_crowded(rows: Rows) -> Array:
+    """Whether nearly all responses round to one level, which leaves the algorithm nothing to learn from."""
+    return _levels(rows)[1].max() > 0.95 * rows.weights.sum()
+
+
+def _levels(rows: Rows) -> tuple[Array, Array]:
+    level = jnp.round(rows.u - LOW).astype(jnp.int32)
+    return level, jnp.bincount(level, rows.weights, length=_LEVELS)
+
+
 def _balanced(rows: Rows) -> Array:
     """Weights that sum to 1 and favor rare responses."""
-    level = jnp.round(rows.u - LOW).astype(jnp.int32)
-    counts = jnp.bincount(level, rows.weights, length=_LEVELS)
+    level, counts = _levels(rows)
     boosts = (counts + 1 + 0.1 * counts.mean()) ** -0.5
     return rows.weights * (boosts / jnp.sum(boosts * counts))[level]
 

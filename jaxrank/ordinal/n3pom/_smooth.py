@@ -8,15 +8,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrank.ordinal._curves import DEFAULT_INTERVALS, Curves, log_density
+from jaxrank.ordinal._curves import DEFAULT_INTERVALS, SLOPE_PENALTY, Curves, log_density
 from jaxrank.ordinal._frame import Frame
-from jaxrank.ordinal._sample import Rows
+from jaxrank.ordinal._sample import Axes, Rows
 from jaxrank.ordinal._start import linear_fit
 from jaxrank.ordinal.n3pom._adam import descend
 
 _PENALTIES = np.array([0.03, 0.1, 0.3, 1, 3, 10, 30])
 _NUM_FOLDS = 5
 _MAX_VALIDATED_ROWS = 5000
+_THIN = 0.05
 
 
 class Free(NamedTuple):
@@ -30,10 +31,10 @@ class Free(NamedTuple):
 
 
 def fit(
-    frame: Frame, rows: Rows, whitening: Array, penalty: Array | None, width: int, num_steps: int
+    frame: Frame, rows: Rows, axes: Axes, penalty: Array | None, width: int, num_steps: int
 ) -> tuple[Curves, Array]:
     """The curves and the penalty, which cross-validation chooses if it is `None`."""
-    problem = _Problem(frame, whitening, linear_fit(rows, whitening, width, DEFAULT_INTERVALS))
+    problem = _Problem(frame, axes, linear_fit(rows, axes, width, DEFAULT_INTERVALS))
     if penalty is None:
         penalty = _cross_validate(problem, rows, num_steps)
     curves = problem.solve(problem.design(rows), rows.weights[None], penalty[None], num_steps)
@@ -44,13 +45,17 @@ def fit(
 
 class _Problem(NamedTuple):
     frame: Frame
-    whitening: Array
+    axes: Axes
     start: Curves
 
-    def curves(self, free: Free) -> Curves:
+    def curves(self, free: Free, penalty: Array, total: Array) -> Curves:
+        """Each coordinate is scaled so that a step changes the loss by a like amount, whatever the penalty."""
         start = self.start
-        w2, v2 = (jnp.matmul(self.whitening, x, precision="highest") for x in (free.w2, free.v2))
-        w2 = w2 * (2 / w2.shape[1])
+        # The domain's corners lie far out on a thin axis, so an effect can hardly vary along it.
+        w2 = jnp.matmul(self.axes.whitening(_THIN), free.w2, precision="highest")
+        w2 = w2 * (2 / w2.shape[1]) * jnp.minimum(1, jnp.sqrt(total / penalty))
+        v2 = jnp.matmul(self.axes.whitening(), free.v2, precision="highest")
+        offsets = free.offsets * jnp.minimum(1, jnp.sqrt(total / SLOPE_PENALTY))
         gain = jnp.exp(free.level)
         curves = replace(
             start,
@@ -59,7 +64,7 @@ class _Problem(NamedTuple):
             v2=gain * (start.v2 + v2 - w2.sum(1) / 2),
         )
         least = 1.001 * curves.cell_bound(self.frame.domain)
-        return replace(curves, slopes=jnp.hypot(start.slopes * jnp.exp(free.level + free.offsets), least))
+        return replace(curves, slopes=jnp.hypot(start.slopes * jnp.exp(free.level + offsets), least))
 
     def design(self, rows: Rows) -> tuple[Array, ...]:
         """With the first layer frozen, the logit and its slope are these two matrices times `_flat`."""
@@ -74,14 +79,14 @@ class _Problem(NamedTuple):
         totals = weights.sum(1)
 
         def loss(free: Free) -> Array:
-            curves = jax.vmap(self.curves)(free)
+            curves = jax.vmap(self.curves)(free, penalties, totals)
             roughness = jax.vmap(Curves.roughness, (0, 0, None))(curves, penalties, self.frame.correlation)
             return jnp.sum((roughness - jnp.sum(weights * _log_densities(design, curves), axis=1)) / totals)
 
         start = self.start
         like = Free(start.intercept, start.intercept, start.slopes, start.w2, start.v2)
         free = jax.tree.map(lambda x: jnp.zeros((len(weights), *x.shape), x.dtype), like)
-        return jax.vmap(self.curves)(descend(loss, free, 0.1, num_steps))
+        return jax.vmap(self.curves)(descend(loss, free, 0.1, num_steps), penalties, totals)
 
 
 def _flat(curves: Curves) -> Array:
