@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrank._core.inputs import ArrayLike, is_traced
+from jaxrank._core.inputs import ArrayLike, float_dtype, is_traced
 
 T = TypeVar("T")
 Cause = Callable[[], str | None]
@@ -89,7 +89,10 @@ def valid_amounts(amounts: Any) -> Any:
 
 
 def bad_amounts(amounts: ArrayLike, name: str, where: ArrayLike | None = None) -> Cause:
-    return must(amounts, name, valid_amounts, "finite and 0 or more", where)
+    def holds(x: np.ndarray) -> np.ndarray:
+        return valid_amounts(x) & (x <= np.finfo(float_dtype()).max)
+
+    return must(amounts, name, holds, f"finite in {float_dtype()} and 0 or more", where)
 
 
 def has_nan(values: ArrayLike, name: str, where: ArrayLike | None = None) -> Cause:
@@ -110,7 +113,7 @@ def not_permutation(value: ArrayLike, name: str) -> Cause:
         outside = ~np.isin(row, np.arange(size))
         if np.array_equal(np.sort(row), np.arange(1, size + 1)):
             why = "it looks 1-based: subtract 1"
-        elif len(np.unique(row)) < size and not outside.any():
+        elif len(np.unique(row)) < size and np.isin(row, np.arange(size + 1)).all():
             why = "it has ties or repeats"
         else:
             why = f"it holds {row[outside][0]:.15g}"

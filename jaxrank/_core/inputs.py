@@ -32,6 +32,7 @@ def float_dtype(*arrays: Data) -> np.dtype:
 
 def as_array(value: ArrayLike, name: str, *, ndim: int = 0) -> Data:
     """An array of real numbers with at least `ndim` axes, left on the host if it is there."""
+    kind = type(value).__name__
     if not isinstance(value, Array | np.ndarray):
         try:
             value = np.asarray(value)
@@ -41,8 +42,8 @@ def as_array(value: ArrayLike, name: str, *, ndim: int = 0) -> Data:
             raise ValueError(f"{name} is not an array; do its rows differ in length?") from error
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} is a masked array, whose mask would be lost; pass plain values.")
-    if not any(jnp.issubdtype(value.dtype, kind) for kind in (jnp.integer, jnp.floating, jnp.bool_)):
-        raise TypeError(f"{name} must hold real numbers, but has dtype {value.dtype}.")
+    if not any(jnp.issubdtype(value.dtype, real) for real in (jnp.integer, jnp.floating, jnp.bool_)):
+        raise TypeError(f"{name} must hold real numbers, but is a {kind} of dtype {value.dtype}.")
     if value.ndim < ndim:
         axes = "one axis" if ndim == 1 else f"{ndim} axes"
         raise ValueError(f"{name} needs at least {axes}, but has shape {value.shape}.")
@@ -112,7 +113,7 @@ def as_keys(value: ArrayLike, name: str) -> Data:
 
 
 def as_scores(value: ArrayLike, where: Data | None = None) -> Data:
-    """Scores that matter only through their differences along the last axis, which survive."""
+    """Scores that matter only through their differences along the last axis, less their common offset."""
     scores = as_rows(value, "scores")
     if not would_round(scores):
         return scores
