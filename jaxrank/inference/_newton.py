@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _MAX_STEPS = 200
@@ -25,6 +26,9 @@ class Local(NamedTuple):
 
     hessian_times: Callable[[Array], Array]
 
+    gross: Callable[[], Array]
+    """Roughly the gradient with its terms added in absolute value, which sets its rounding error."""
+
 
 class Solution(NamedTuple):
     x: Array
@@ -39,23 +43,56 @@ class _State(NamedTuple):
     length: Array
     radius: Array
     last_size: Array
+    probes_left: Array
+    """While positive, `direction` is the last probe's response and not a step."""
+
+    failed: Array
 
 
-def minimize(expand: Callable[[Array], Local], start: Array, needed: Array) -> Solution:
-    """Solve the needed problems side by side. The minimizers are centered."""
+def minimize(expand: Callable[[Array], Local], start: Array, needed: Array, lightest: Array) -> Solution:
+    """Solve the needed problems side by side. The minimizers are centered.
+
+    Rounding can hide a weak link between heavy groups. Where the curvature dwarfs the `lightest` weight
+    in the loss, the last steps only probe how far rounding moves the minimizer: too far is a failure.
+    They share the loop so that nothing is compiled twice.
+    """
     eps = float(jnp.finfo(start.dtype).eps)
     tolerance = 15 * eps**0.5  # A Newton step this short leaves an error of about its square.
 
     def running(state: _State) -> Array:
-        return needed & ~state.at.converged & (state.at.num_steps < _MAX_STEPS)
+        return needed & ~state.at.converged & ~state.failed & (state.at.num_steps < _MAX_STEPS)
+
+    def doubted(state: _State, local: Local) -> _State:
+        # A link across a wide gap in the scores is weaker than its weight.
+        weakest = lightest * jnp.exp(jnp.minimum(0, 4 - _largest(state.at.x)))
+        doubt = state.at.converged & (eps * _dot(local.diagonal, local.diagonal) ** 0.5 > tolerance * weakest)
+        scattered = np.random.default_rng(0).normal(size=start.shape[1]).astype(start.dtype)
+        at = state.at._replace(converged=state.at.converged & ~doubt)
+        return state._replace(
+            at=at,
+            direction=jnp.where(doubt, scattered, state.direction),
+            probes_left=jnp.where(doubt, 2, state.probes_left),
+        )
+
+    def probed(state: _State, local: Local, response: Array) -> _State:
+        # The typical rounding error of the minimizer, as a share of what is allowed.
+        error = eps / 4 * _largest(response) / (tolerance + 1000 * eps * _largest(state.at.x))
+        # Items too light to register in the norms of conjugate gradients must be at rest too.
+        at_rest = jnp.all(jnp.abs(local.gradient) < tolerance * local.diagonal, axis=1, keepdims=True)
+        failed = ~(at_rest & (error < 1))
+        at = state.at._replace(converged=~failed & ((state.probes_left == 1) | (error < 1e-3)))
+        return state._replace(at=at, direction=response, probes_left=state.probes_left - 1, failed=failed)
 
     def step(state: _State) -> _State:
-        x = state.at.x + state.length * state.direction
+        probing = state.probes_left > 0
+        x = state.at.x + jnp.where(probing, 0, state.length * state.direction)
         local = expand(x)
         # Differences of a large loss are noise in float32, but a downhill slope also proves descent.
         lower = (_dot(local.gradient, state.direction) <= 0) | (local.value <= state.at.value * (1 + 16 * eps))
-        accepted = running(state) & jnp.isfinite(local.value) & lower
-        direction, solved = conjugate_gradients(local, -local.gradient, accepted, tolerance)
+        accepted = running(state) & jnp.isfinite(local.value) & (lower | probing)
+        noise = lax.cond(jnp.any(probing & accepted), lambda: _worst_noise(local.gross(), state.direction), lambda: x)
+        target, rough_above = jnp.where(probing, noise, -local.gradient), jnp.where(probing, jnp.inf, tolerance)
+        direction, solved = conjugate_gradients(local, target, accepted, rough_above)
         size = _largest(direction)
         at_noise_floor = (size < tolerance * _largest(x)) & (size > 0.9 * state.last_size) & (size < 0.1)
         done = solved & ((size < tolerance) | at_noise_floor)
@@ -64,25 +101,27 @@ def minimize(expand: Callable[[Array], Local], start: Array, needed: Array) -> S
         num_steps = state.at.num_steps + running(state)
         at = Solution(jnp.where(done, x + direction, x), value, done, num_steps)
         radius = jnp.where(state.length < 1, 4 * state.length * _largest(state.direction), state.radius)
-        onward = _State(at, direction, jnp.minimum(1, radius / size), radius, jnp.where(solved, size, jnp.inf))
+        length, last_size = jnp.minimum(1, radius / size), jnp.where(solved, size, jnp.inf)
+        onward = state._replace(at=at, direction=direction, length=length, radius=radius, last_size=last_size)
+        onward = _select(probing, probed(state, local, direction), doubted(onward, local))
         back = state._replace(at=state.at._replace(num_steps=num_steps), length=state.length / 4)
-        return jax.tree.map(lambda new, old: jnp.where(accepted, new, old), onward, back)
+        return _select(accepted, onward, back)
 
     one = jnp.ones_like(start[:, :1])
     at = Solution(start, jnp.inf * one, one == 0, jnp.zeros_like(one, jnp.int32))
-    state = _State(at, jnp.zeros_like(start), one, 4 * one, jnp.inf * one)
+    state = _State(at, jnp.zeros_like(start), one, 4 * one, jnp.inf * one, at.num_steps, at.converged)
     at = lax.while_loop(lambda state: running(state).any(), step, state).at
     return at._replace(x=centered(at.x))
 
 
 def conjugate_gradients(
-    local: Local, target: Array, needed: Array, rough_above: float | None = None
+    local: Local, target: Array, needed: Array, rough_above: Array | None = None
 ) -> tuple[Array, Array]:
     """The centered solution of `hessian @ x = target`, and whether it was solved to rounding error.
 
     With `rough_above`, `target` is a gradient, and a step longer than that is solved only roughly.
     """
-    eps = max(float(jnp.finfo(target.dtype).eps), 1e-11)
+    eps = float(jnp.finfo(target.dtype).eps)
     diagonal = jnp.maximum(local.diagonal, float(jnp.finfo(target.dtype).tiny) ** 0.5)
     scale = diagonal.sum(-1, keepdims=True)
 
@@ -92,7 +131,7 @@ def conjugate_gradients(
 
     residual = consistent(target)
     initial = _dot(residual, residual / diagonal)
-    floor = (10 * eps) ** 2 * initial + (0 if rough_above is None else (0.1 * eps) ** 2 * scale)
+    floor = max(10 * eps, 1e-10) ** 2 * initial + (0 if rough_above is None else (0.1 * eps) ** 2 * scale)
 
     def running(state: tuple) -> Array:
         x, _, _, size, count = state
@@ -113,6 +152,16 @@ def conjugate_gradients(
     state = (jnp.zeros_like(target), residual, residual / diagonal, initial, 0)
     x, _, _, size, _ = lax.while_loop(lambda state: running(state).any(), step, state)
     return centered(x), size <= floor
+
+
+def _select(which: Array, new: _State, old: _State) -> _State:
+    return jax.tree.map(lambda *pair: jnp.where(which, *pair), new, old)
+
+
+def _worst_noise(gross: Array, response: Array) -> Array:
+    """Errors in proportion to `gross`, of unit norm, that push along `response`: a step of inverse iteration."""
+    push = gross * (response - _dot(gross**2, response) / _dot(gross, gross))
+    return gross * push / jnp.maximum(_dot(push, push), jnp.finfo(push.dtype).tiny) ** 0.5
 
 
 def centered(x: Array) -> Array:

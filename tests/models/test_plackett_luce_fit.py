@@ -203,6 +203,27 @@ def test_standard_errors_keep_a_weak_penalty_beside_heavy_rows(heavy, penalty):
     assert_allclose(fit.standard_errors.scores, 0.5 / np.sqrt(penalty), rtol=1e-5)
 
 
+def test_weak_links_are_right_or_reported(x64):
+    for power in range(2, 31):
+        fit = jax.jit(plackett_luce.fit)(two_pairs(10.0**power))
+        assert fit.converged or power > (8 if x64 else 4)
+        if fit.converged:
+            assert_allclose(fit.params.scores[1] - fit.params.scores[2], np.log(5), atol=1e-6 if x64 else 2e-3)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        lambda: two_pairs(1e6),
+        lambda: two_pairs(1e8),
+        lambda: Rankings([[0, 0, 1], [1, 1, 0], [0, 1, 2], [1, 0, 2]], weights=[1e8, 1, 1, 1]),
+    ],
+)
+def test_links_lost_in_rounding_suggest_64_bits(data):
+    with pytest.raises(FitError, match=r"did not converge.*rounding.*64-bit"):
+        plackett_luce.fit(data())
+
+
 def test_the_summary_lists_names_best_first():
     lines = plackett_luce.fit(Rankings([[0, 1], [1, 0]], weights=[1, 3], names=["tea", "café"])).summary().splitlines()
     assert [line.split() for line in lines[-2:]] == [["café", "0.5493", "0.5774"], ["tea", "-0.5493", "0.5774"]]

@@ -36,7 +36,8 @@ def fit(data: Rankings | ArrayLike, *, ties: str = "exact", penalty: ArrayLike =
 
     Raises:
         FitError: If some items never lost, never won or were never compared with the rest. Under tracing,
-            the scores are NaN and `status` is `Status.NO_ESTIMATE`.
+            the scores are NaN and `status` is `Status.NO_ESTIMATE`. Also if rounding hides a weak link
+            between heavily weighted groups, which is `Status.NOT_CONVERGED`.
 
     Example:
         >>> result = fit(Rankings([[0, 1], [1, 0]], weights=[3, 1]))
@@ -94,7 +95,10 @@ class PlackettLuceFit(Fit[Params]):
             return _graph.explain(self.data, lists.ids, lists.links(), self.ties)
         if self.status == Status.INVALID_INPUT:
             return bad_amounts(self.penalty, "penalty")() or str(self.data.why_unusable())
-        return "The data barely link some items; pass a larger penalty, or enable x64."
+        remedy = "Pass a larger penalty"
+        if self.penalty.dtype != jnp.float64:
+            remedy += ', or turn on 64-bit mode with jax.config.update("jax_enable_x64", True)'
+        return f"Some items are linked so weakly, beside much heavier rows, that rounding hides their scores. {remedy}."
 
 
 def _known_ties(data: Rankings) -> bool | None:

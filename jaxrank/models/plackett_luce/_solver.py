@@ -68,10 +68,12 @@ def estimate(ties: str, tied: bool | None, data: Rankings, penalty: Array) -> Es
         linked = strongly_connected(lists.ids, lists.links(), ties, start.shape, valid & (penalty == 0))
         exists = (penalty > 0) | linked
         lists, amounts, unit = _rescaled(lists, penalty[:, None])
+        lightest = jnp.min(data.weights, 1, where=data.weights > 0, initial=jnp.inf)
+        lightest = jnp.where(penalty > 0, jnp.minimum(lightest, penalty), lightest)[:, None] / unit
 
         def solve(rule: str | None) -> Estimate:
             expand = functools.partial(_expand, rule, lists, amounts)
-            scores, loss, converged, num_steps = minimize(expand, start, (valid & exists)[:, None])
+            scores, loss, converged, num_steps = minimize(expand, start, (valid & exists)[:, None], lightest)
             log_likelihood = unit[:, 0] * (amounts[:, 0] / 2 * jnp.sum(scores**2, axis=1) - loss[:, 0])
             return Estimate(scores, log_likelihood, status_of(valid, exists, converged[:, 0]), num_steps[:, 0])
 
@@ -176,4 +178,5 @@ def _expand(rule: str | None, lists: Lists, penalty: Array, scores: Array) -> Lo
         tally.total(gradient) + penalty * centered(scores),
         tally.total(diagonal) + penalty,
         lambda v: tally.total(hessian_times(tally.look_up(v))) + penalty * centered(v),
+        lambda: tally.total(jnp.abs(gradient) + diagonal) + penalty,
     )
