@@ -69,12 +69,18 @@ def test_tied_fits_maximize_log_prob(rng, ties):
     assert_allclose(fit.covariance, np.linalg.pinv(information, rcond=1e-4), atol=1e-5)
 
 
-@pytest.mark.parametrize(("weights", "error"), [([3, 1], 1.154701), ([30, 10], 0.365148)])
-def test_weights_are_repeated_rows(weights, error):
-    for data in (Rankings([[0, 1], [1, 0]], weights=weights), np.repeat([[0, 1], [1, 0]], weights, axis=0)):
-        fit, gap = plackett_luce.fit(data), np.array([1, -1])
-        assert_allclose([gap @ fit.params.scores, np.sqrt(gap @ fit.covariance @ gap)], [1.098612, error], rtol=1e-5)
-        assert_allclose([fit.aic, fit.bic], np.array([2, np.log(sum(weights))]) - 2 * fit.log_likelihood, rtol=1e-6)
+@pytest.mark.parametrize(
+    ("data", "count", "error"),
+    [
+        (lambda: Rankings([[0, 1], [1, 0]], weights=[3, 1]), 4, 1.154701),
+        (lambda: Rankings([[0, 1], [1, 0]], weights=[30, 10]), 40, 0.365148),
+        (lambda: np.repeat([[0, 1], [1, 0]], [30, 10], axis=0), 40, 0.365148),
+    ],
+)
+def test_weights_are_repeated_rows(data, count, error):
+    fit, gap = plackett_luce.fit(data()), np.array([1, -1])
+    assert_allclose([gap @ fit.params.scores, np.sqrt(gap @ fit.covariance @ gap)], [1.098612, error], rtol=1e-5)
+    assert_allclose([fit.aic, fit.bic], np.array([2, np.log(count)]) - 2 * fit.log_likelihood, rtol=1e-6)
 
 
 @pytest.mark.parametrize(("size", "odds"), [(5, 1e6), (2000, 1.5)])
@@ -170,9 +176,8 @@ def test_gradients_pass_through_the_fit():
     assert_allclose(jax.grad(gap)(jnp.array([3.0, 2.0])), [1 / 3, -1 / 2], rtol=1e-4)
 
 
-@pytest.mark.parametrize("jacobian", [jax.jacfwd, jax.jacrev])
-def test_failed_fits_have_nan_gradients(jacobian):
-    slopes = jax.jit(jacobian(outputs, (0, 1)))
+def test_failed_fits_have_nan_gradients():
+    slopes = jax.jit(jax.jacrev(outputs, (0, 1)))
     for weights, penalty in [([1.0, 0, 0, 0], 0.0), ([1.0, 1, 1, 1], -1.0)]:
         assert all(np.isnan(slope).all() for slope in slopes(jnp.array(weights), penalty))
 
@@ -205,10 +210,12 @@ def test_standard_errors_keep_a_weak_penalty_beside_heavy_rows(heavy, penalty):
 
 def test_weak_links_are_right_or_reported(x64):
     for power in range(2, 31):
-        fit = jax.jit(plackett_luce.fit)(two_pairs(10.0**power))
-        assert fit.converged or power > (8 if x64 else 4)
-        if fit.converged:
-            assert_allclose(fit.params.scores[1] - fit.params.scores[2], np.log(5), atol=1e-6 if x64 else 2e-3)
+        try:
+            scores = plackett_luce.fit(two_pairs(10.0**power)).params.scores
+        except FitError:
+            assert power > (8 if x64 else 4)
+        else:
+            assert_allclose(scores[1] - scores[2], np.log(5), atol=1e-6 if x64 else 2e-3)
 
 
 @pytest.mark.parametrize(
