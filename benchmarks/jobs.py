@@ -31,8 +31,8 @@ class Job:
     """Returns the arguments, from a NumPy generator."""
 
     peer_name: str
-    peer: Callable | float
-    """A function of the same arguments, or the seconds that were recorded for a peer outside Python."""
+    peer: Callable | float | None
+    """A function of the same arguments, the seconds that were recorded for a peer outside Python, or none."""
 
     floor: float | None
     agree: Callable = equal
@@ -184,4 +184,54 @@ def n3pom_jobs():
     yield Job("n3pom.fit by MPS, 5,000 steps", ours, real_estate, "R, recorded", 30.0, 150, like_the_authors)
 
 
-JOBS = [*distance_jobs(), *matrix_jobs(), *loss_jobs(), *plackett_luce_jobs(), *mallows_jobs(), *n3pom_jobs()]
+def jobs_without_floors():
+    """At sizes that no kernel was tuned to."""
+
+    def regression(rng):
+        x = rng.standard_normal((1500, 5), np.float32)
+        return x, x[:, 0] + rng.logistic(size=1500).astype(np.float32)
+
+    def job(name, ours, make, peer_name="none", peer=None):
+        return Job(name, ours, make, peer_name, peer, None)
+
+    for size in (17, 300):
+        rows = two_sets(2**20 // size, size)
+        numpy = {
+            "euclidean": (jrk.distances.euclidean, lambda a, b: np.linalg.norm(a - b, axis=1)),
+            "minkowski": (
+                functools.partial(jrk.distances.minkowski, p=3),
+                lambda a, b: np.linalg.norm(a - b, 3, axis=1),
+            ),
+            "ranks_from_order": (lambda a, _: jrk.ranks_from_order(a), lambda a, _: a.argsort(1)),
+            "ranks_from_scores": (lambda a, _: jrk.ranks_from_scores(a), lambda a, _: (-a).argsort(1).argsort(1)),
+        }
+        for name, (ours, peer) in numpy.items():
+            yield job(f"{name}, m = {size}", ours, rows, "NumPy", peer)
+        alone = {
+            "borda": lambda a, _: jrk.aggregate.borda(a),
+            "kemeny": lambda a, _: jrk.aggregate.kemeny(a),
+            "mallows.log_prob": lambda a, b: mallows.log_prob(a, b[0], 0.3),
+            "mallows.fit": lambda a, _: mallows.fit(a),
+            "plackett_luce.sample": lambda a, _: plackett_luce.sample(jax.random.key(0), a),
+        }
+        for name, ours in alone.items():
+            yield job(f"{name}, m = {size}", ours, rows)
+    yield job(
+        "nearest 5 of 3,000 by footrule, m = 17",
+        lambda a, b: jrk.distances.nearest(a, b, 5, metric="footrule")[0],
+        two_sets(3000, 17),
+        "SciPy",
+        lambda a, b: np.sort(np.partition(cdist(a, b, "cityblock"), 4)[:, :5]),
+    )
+    yield job("n3pom.fit, 1,500 × 5", n3pom.fit, regression)
+
+
+JOBS = [
+    *distance_jobs(),
+    *matrix_jobs(),
+    *loss_jobs(),
+    *plackett_luce_jobs(),
+    *mallows_jobs(),
+    *n3pom_jobs(),
+    *jobs_without_floors(),
+]

@@ -38,12 +38,13 @@ def measure(job):
         ours, theirs = warm_seconds((job.ours, device), (job.peer, peer_args))
         theirs *= len(host[0]) / len(peer_args[0])
     else:
-        job.agree(result, None)
+        if job.peer is not None:
+            job.agree(result, None)
         (ours,), theirs = warm_seconds((job.ours, device)), job.peer
     scratch = jax.jit(job.ours).lower(*device).compile().memory_analysis().temp_size_in_bytes
-    ratio = theirs / ours
-    passed = ratio >= (job.floor or 0)
-    cells = [job.name, rounded(1e3 * ours), job.peer_name, rounded(1e3 * theirs), rounded(ratio)]
+    passed = job.floor is None or theirs / ours >= job.floor
+    beside = ["", ""] if theirs is None else [rounded(1e3 * theirs), rounded(theirs / ours)]
+    cells = [job.name, rounded(1e3 * ours), job.peer_name, *beside]
     cells += [f"{job.floor or ''}{'' if passed else ' (missed)'}", f"{first:.1f}", f"{scratch / 1e6:.1f}"]
     return "| " + " | ".join(cells) + " |", passed
 
