@@ -17,10 +17,11 @@ from jaxrank._core.checks import bad_amounts, spoil
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.data._rankings import Rankings, as_rankings
 from jaxrank.inference._fit import Fit, Status, has_estimate
+from jaxrank.models._graph import why_unlinked
+from jaxrank.models._lists import Lists
 from jaxrank.models._rows import log_prob_of_rows
-from jaxrank.models.plackett_luce import _graph
 from jaxrank.models.plackett_luce._distribution import Params, log_prob, sample
-from jaxrank.models.plackett_luce._solver import Lists, estimate, information
+from jaxrank.models.plackett_luce._solver import estimate, information
 
 MAX_COVARIANCE_ITEMS = 10_000
 _BLOCK = 64
@@ -91,8 +92,7 @@ class PlackettLuceFit(Fit[Params]):
 
     def _explain(self) -> str:
         if self.status == Status.NO_ESTIMATE:
-            lists = Lists.of(self.data)
-            return _graph.explain(self.data, lists.ids, lists.links(), self.ties)
+            return why_unlinked(self.data, self.ties, takes_penalty=True)
         if self.status == Status.INVALID_INPUT:
             return bad_amounts(self.penalty, "penalty")() or str(self.data.why_unusable())
         remedy = "Pass a larger penalty"

@@ -13,8 +13,15 @@ from jax import Array, lax
 from jaxrank._core.indexing import row_starts, take
 from jaxrank._core.lineup import Lineup
 from jaxrank.data import Rankings
+from jaxrank.models._lists import Lists
 
 _NAMED = 5
+
+
+def is_linked(data: Rankings) -> Array:
+    """Whether the rows of positive weight in one data set meet the condition, under exact ties."""
+    lists = Lists.of(data)
+    return strongly_connected(lists.ids, lists.links(), "exact", (1, data.num_items), jnp.ones(1, bool))[0]
 
 
 def strongly_connected(ids: Array, lineup: Lineup, ties: str, shape: tuple[int, ...], needed: Array) -> Array:
@@ -46,16 +53,17 @@ def _levels(lineup: Lineup) -> Array:
     return lax.scan(lambda level, opens: (level + opens,) * 2, start, lineup.opens)[1]
 
 
-def explain(data: Rankings, ids: Array, lineup: Lineup, ties: str) -> str:
-    """Name the items that break the condition, and the way out. Host only."""
+def why_unlinked(data: Rankings, ties: str = "exact", *, takes_penalty: bool = False) -> str:
+    """Name the items that break the condition in one data set, and the way out. Host only."""
     from scipy.sparse import coo_array, csgraph
 
-    size = data.num_items
+    size, lists = data.num_items, Lists.of(data)
+    ids, lineup = lists.ids, lists.links()
     item, observed, ahead = np.asarray(ids), np.asarray(lineup.observed), np.asarray(lineup.ahead)
     level = np.asarray(_levels(lineup))
     mutual = ahead & (ties != "exact")
     lost = mutual | observed & (level > np.where(observed, level, len(item)).min(0))
-    remedy = "Pass penalty=1.0 to shrink the scores"
+    remedy = "Pass penalty=1.0 to shrink the scores" if takes_penalty else "Add rows that link the items"
 
     def listed(items: Sequence[int] | np.ndarray) -> str:
         more = f" and {len(items) - _NAMED} more" if len(items) > _NAMED else ""
