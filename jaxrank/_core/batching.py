@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -32,13 +32,13 @@ def stacked(kernel: Callable[..., T], *arrays: Any, num_axes: int) -> T:
     return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), flat(*rows))
 
 
-def in_chunks(kernel: Callable[..., T], cells_per_row: int) -> Callable[..., T]:
-    """Run a kernel that maps over one leading axis on as many rows at a time as the CPU's cache holds."""
+def in_chunks(kernel: Callable[..., T], cells_per_row: int, *, least: int = 1) -> Callable[..., T]:
+    """Run a kernel that maps over one leading axis on as many rows at a time as the CPU's cache holds, or `least`."""
 
     def chunked(*arrays: Any) -> T:
         num_rows = len(jax.tree.leaves(arrays)[0])
         budget = 2**16 if jax.default_backend() == "cpu" else 2**26
-        num_chunks = -(-num_rows // max(1, budget // cells_per_row))
+        num_chunks = -(-num_rows // max(least, budget // cells_per_row))
         if num_chunks <= 1:
             return kernel(*arrays)
         rows = jnp.arange(num_chunks * -(-num_rows // num_chunks)).reshape(num_chunks, -1) % num_rows
@@ -75,3 +75,26 @@ def over_leading(function: Callable[..., T], num_axes: int) -> Callable[..., T]:
     for _ in range(num_axes):
         function = jax.vmap(function)
     return function
+
+
+def per_parameter(kernel: Callable[..., T], rows: Array, params: Sequence[Array], ndims: Sequence[int]) -> T:
+    """Broadcast `kernel(rows[n, m], *params) -> [n]`, whose parameters have `ndims` axes of their own.
+
+    All the rows that share their parameters go in one call, so that a normalizer is computed once for them.
+    """
+    batch, params = flat_parameters(params, ndims)
+    shape = jnp.broadcast_shapes(batch, rows.shape[:-1])
+    own = [axis for axis in range(-len(batch), 0) if batch[axis] != 1]
+    front = list(range(len(own)))
+    rows = jnp.moveaxis(jnp.broadcast_to(rows, (*shape, rows.shape[-1])), [axis - 1 for axis in own], front)
+    grouped = rows.reshape(math.prod(batch), math.prod(rows.shape[len(own) : -1]), rows.shape[-1])
+    result = jax.vmap(kernel)(grouped, *params) if own else kernel(grouped[0], *(x[0] for x in params))
+    return jax.tree.map(lambda x: jnp.moveaxis(x.reshape(rows.shape[:-1]), front, own), result)
+
+
+def flat_parameters(params: Sequence[Array], ndims: Sequence[int]) -> tuple[tuple[int, ...], list[Array]]:
+    """The batch shape that parameters broadcast to, and each of them with those axes merged into one."""
+    cores = [x.shape[x.ndim - ndim :] for x, ndim in zip(params, ndims, strict=True)]
+    batch = jnp.broadcast_shapes(*(x.shape[: x.ndim - ndim] for x, ndim in zip(params, ndims, strict=True)))
+    pairs = zip(params, cores, strict=True)
+    return batch, [jnp.broadcast_to(x, batch + core).reshape((math.prod(batch), *core)) for x, core in pairs]

@@ -1,54 +1,101 @@
-"""The dynamic program over subsets: combine a score over all m! orders in O(2^m m) steps."""
+"""The dynamic program over subsets: sum, maximize or sample over all m! orders in O(2^m m) steps."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-MAX_SUBSET_ITEMS = 16
+MAX_SUBSET_ITEMS = 20
 
 Step = Callable[[Array], Array]
-"""From `[..., m]` flags of the items in the first places, the score of each being the last of them."""
+"""From `[m, k]` flags of the items that fill the last places, the score of each being the first of them."""
 
 
-def subset_table(step: Step, num_items: int, combine: Callable[..., Array], dtype: jnp.dtype) -> Array:
-    """`table[S] = combine over i in S of table[S - i] + step(S)[i]`, indexed by the bits of S.
+def impossible(dtype: jnp.dtype) -> float:
+    """What stands for a score of -inf. It is finite, so that no derivative meets a NaN."""
+    return float(jnp.finfo(dtype).min) / 2**14
 
-    `combine=jnp.max` finds the best order and `logsumexp` sums over orders.
+
+def log_sum(scores: Array, axis: int) -> Array:
+    """`logsumexp` of finite scores."""
+    top = lax.stop_gradient(scores).max(axis, keepdims=True)
+    return top.squeeze(axis) + jnp.log(jnp.exp(scores - top).sum(axis))
+
+
+def subset_table(
+    step: Step, num_items: int, combine: Callable[..., Array], dtype: jnp.dtype, ahead: Array | None = None
+) -> Array:
+    """`table[S] = combine over i in S of step(S)[i] + table[S - i]`, indexed by the bits of S.
+
+    `combine=jnp.max` finds the best order and `log_sum` sums over orders. With `ahead[i, row]`, the bits of the
+    items that must precede item i, each row gets a column of the table, which counts only the orders it allows.
     """
-    bits = 1 << jnp.arange(num_items, dtype=jnp.int32)
 
     def fill(table: Array, subsets: Array) -> tuple[Array, None]:
-        return table.at[subsets].set(combine(_options(table, step, subsets, bits), axis=-1), mode="drop"), None
+        # An addition to zeros, since `set` has a slow derivative.
+        return table.at[subsets].add(combine(_options(table, step, subsets, ahead), axis=0), mode="drop"), None
 
-    return lax.scan(fill, jnp.zeros(2**num_items, dtype), jnp.asarray(_layers(num_items)))[0]
-
-
-def best_order(table: Array, step: Step, num_items: int) -> Array:
-    """Walk a table of maxima back from the full set. Of equal choices, lower ids come earlier."""
-    bits = 1 << jnp.arange(num_items, dtype=jnp.int32)
-
-    def remove_last(subset: Array, _: None) -> tuple[Array, Array]:
-        item = num_items - 1 - jnp.argmax(_options(table, step, subset, bits)[::-1]).astype(jnp.int32)
-        return subset ^ bits[item], item
-
-    return lax.scan(remove_last, jnp.int32(2**num_items - 1), length=num_items, reverse=True)[1]
+    empty = jnp.zeros((2**num_items, *(() if ahead is None else ahead.shape[1:])), dtype)
+    return lax.scan(fill, empty, jnp.asarray(_schedule(num_items)))[0]
 
 
-def _options(table: Array, step: Step, subsets: Array, bits: Array) -> Array:
-    members = subsets[..., None] & bits > 0
-    earlier = table.at[subsets[..., None] ^ bits].get(mode="clip", wrap_negative_indices=False)
-    return jnp.where(members, earlier + step(members), jnp.finfo(table.dtype).min / 64)
+def best_ranks(table: Array, step: Step) -> Array:
+    """The best ranking in a table of maxima. Of equal choices, lower ids come earlier."""
+    return _walk(table, step, lambda options, _: options.argmax(0), jnp.zeros((_num_items(table), 1)))[0]
+
+
+def draw_ranks(key: Array, table: Array, step: Step, num_draws: int) -> Array:
+    """`[num_draws, m]` rankings from a table of sums, each in proportion to its weight."""
+
+    def choose(options: Array, u: Array) -> Array:
+        # Added one by one, so that an item of weight zero adds exactly nothing and is never chosen.
+        *below, total = itertools.accumulate(jnp.exp(options - options.max(0)))
+        return sum((mass <= u * total for mass in below), jnp.zeros(num_draws, jnp.int32))
+
+    return _walk(table, step, choose, jax.random.uniform(key, (_num_items(table), num_draws), table.dtype))
+
+
+def _walk(table: Array, step: Step, choose: Callable[[Array, Array], Array], noise: Array) -> Array:
+    """Fill the places best first. An item's rank is the number of places that pass it over."""
+    size, num_walks = noise.shape
+
+    def place(state: tuple[Array, Array], u: Array) -> tuple[tuple[Array, Array], None]:
+        subsets, ranks = state
+        subsets ^= 1 << choose(_options(table, step, subsets), u).astype(jnp.int32)
+        return (subsets, ranks + (subsets & _bits(size) > 0)), None
+
+    start = jnp.full(num_walks, 2**size - 1, jnp.int32), jnp.zeros(noise.shape, jnp.int32)
+    return lax.scan(place, start, noise)[0][1].T
+
+
+def _options(table: Array, step: Step, subsets: Array, ahead: Array | None = None) -> Array:
+    bits, lowest = _bits(_num_items(table)), impossible(table.dtype)
+    allowed = subsets & bits > 0
+    scores = jnp.maximum(step(allowed), lowest)
+    if ahead is not None:
+        scores, allowed = scores[..., None], allowed[..., None] & (subsets[:, None] & ahead[:, None] == 0)
+    later = table.at[subsets ^ bits].get(mode="clip", wrap_negative_indices=False)
+    # Below any sum of impossible steps, so that a walk never leaves its subset.
+    return jnp.where(allowed, scores + later, 64 * lowest)
+
+
+def _num_items(table: Array) -> int:
+    return len(table).bit_length() - 1
+
+
+def _bits(num_items: int) -> Array:
+    return 1 << jnp.arange(num_items, dtype=jnp.int32)[:, None]
 
 
 @functools.cache
-def _layers(num_items: int) -> np.ndarray:
-    """The subsets of each size from 1 up, padded with an index past the table's end."""
+def _schedule(num_items: int) -> np.ndarray:
+    """The subsets by size, in rows that each hold one size and are padded with an index past the table's end."""
     sizes = np.bitwise_count(np.arange(2**num_items))
-    layers = np.full((num_items, np.bincount(sizes).max()), 2**num_items, np.int32)
-    for size, layer in enumerate(layers, start=1):
-        subsets = np.flatnonzero(sizes == size)
-        layer[: len(subsets)] = subsets
-    return layers
+    width = min(np.bincount(sizes).max(), max(10, 2**num_items // (3 * num_items)))
+    layers = (np.flatnonzero(sizes == size) for size in range(1, num_items + 1))
+    padded = [np.pad(layer, (0, -len(layer) % width), constant_values=2**num_items) for layer in layers]
+    return np.concatenate(padded).astype(np.int32).reshape(-1, width)

@@ -11,14 +11,14 @@ from jaxrank._core.batching import anywhere, in_chunks, stacked
 from jaxrank._core.checks import report
 from jaxrank._core.counting import places, sort_keys
 from jaxrank._core.inputs import ArrayLike
-from jaxrank._core.subsets import MAX_SUBSET_ITEMS, best_order, subset_table
+from jaxrank._core.subsets import best_ranks, subset_table
 from jaxrank.aggregate._annealing import anneal
 from jaxrank.aggregate._consensus import Consensus, checked
 from jaxrank.data._pairs import pair_counts
 from jaxrank.data._rankings import Rankings, as_rankings
-from jaxrank.permutations._group import invert
 
 MAX_ITEMS = 5000
+MAX_EXACT_ITEMS = 16
 
 
 def kemeny(data: Rankings | ArrayLike, *, key: PRNGKeyArray | None = None) -> Consensus:
@@ -48,7 +48,7 @@ def search(data: Rankings, key: PRNGKeyArray | None = None) -> tuple[Consensus, 
         raise ValueError(
             f"a Kemeny consensus is limited to {MAX_ITEMS} items, but there are {size}. Use aggregate.borda."
         )
-    exact = size <= MAX_SUBSET_ITEMS
+    exact = size <= MAX_EXACT_ITEMS
     counts = pair_counts(data)
     seeds = jnp.broadcast_to(jnp.uint32(0) if key is None else jax.random.bits(key, (), jnp.uint32), batch)
     solve = in_chunks(functools.partial(_solve, exact), 2**size if exact else size**2)
@@ -64,14 +64,16 @@ def _solve(exact: bool, counts: Array, seeds: Array) -> Array:
     disputed = jnp.any((by_majority[:, :, None] < by_majority[:, None, :]) & (regret > 0), axis=(1, 2))
 
     def settle() -> Array:
-        found = invert(jax.vmap(_best_order)(regret)) if exact else jax.vmap(anneal)(regret, by_majority, seeds)
+        found = jax.vmap(cheapest_ranks)(regret) if exact else jax.vmap(anneal)(regret, by_majority, seeds)
         return jnp.where(disputed[:, None], found, by_majority)
 
     return lax.cond(anywhere(disputed), settle, lambda: by_majority)
 
 
-def _best_order(regret: Array) -> Array:
-    def step(members: Array) -> Array:
-        return -jnp.matmul(members.astype(regret.dtype), regret, precision="highest")
+def cheapest_ranks(costs: Array) -> Array:
+    """The ranking with the least sum of `costs[i, j]` over the pairs that it puts i before j."""
 
-    return best_order(subset_table(step, len(regret), jnp.max, regret.dtype), step, len(regret))
+    def step(members: Array) -> Array:
+        return -jnp.matmul(costs, members.astype(costs.dtype), precision="highest")
+
+    return best_ranks(subset_table(step, len(costs), jnp.max, costs.dtype), step)

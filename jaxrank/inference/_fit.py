@@ -2,7 +2,8 @@
 
 import abc
 import enum
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable
 from typing import Any, Generic, Self, TypeVar
 
 import equinox as eqx
@@ -13,6 +14,7 @@ from jaxtyping import Array, Bool, Float, Int32
 
 from jaxrank._core.checks import first_row
 from jaxrank._core.inputs import is_traced
+from jaxrank.inference._summary import Table, format_table
 
 Params = TypeVar("Params")
 
@@ -63,7 +65,7 @@ class Fit(eqx.Module, Generic[Params]):
 
     @property
     @abc.abstractmethod
-    def num_params(self) -> int:
+    def num_params(self) -> int | Array:
         """The number of free continuous parameters."""
 
     @property
@@ -77,12 +79,12 @@ class Fit(eqx.Module, Generic[Params]):
     @property
     @abc.abstractmethod
     def covariance(self) -> Float[Array, "*batch p p"]:
-        """The inverse observed information of the continuous parameters, computed on access."""
+        """The inverse observed information of the continuous `params`, flattened in order. Computed on access."""
 
     @property
-    @abc.abstractmethod
     def standard_errors(self) -> Params:
         """Shaped like `params` and computed on access. A discrete parameter, such as a center, gets NaN."""
+        return _shaped_like(self.params, self.covariance)
 
     @abc.abstractmethod
     def log_prob(self, *data: Any) -> Array:
@@ -99,11 +101,21 @@ class Fit(eqx.Module, Generic[Params]):
         status = Status(int(self.status)).name.lower().replace("_", " ")
         title, header, rows = self._describe()
         facts = f"{float(self.num_observations):.10g} observations, log-likelihood {self.log_likelihood:.2f}"
-        return "\n".join([title, f"{facts}, {status}", "", *_format_table(header, rows)])
+        return "\n".join([title, f"{facts}, {status}", "", *format_table(header, rows)]).rstrip()
 
     @abc.abstractmethod
-    def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
+    def _describe(self) -> Table:
         """The summary's title, column names and rows."""
+
+    def _with_rows(self) -> Self:
+        """This fit, for what needs its data."""
+        data = getattr(self, "data", None)
+        if data is not None and data.weights.shape[-1] == 0:
+            raise ValueError(
+                "bootstrap draws keep no rows, so they have no standard errors of their own. Use the spread of their "
+                "params, or let the function that you bootstrap return the standard errors."
+            )
+        return self
 
     def _or_raise(self, explain: Callable[[Self], str]) -> Self:
         """This fit, unless it is concrete and failed; `explain` says why a single fit has no estimate."""
@@ -119,10 +131,11 @@ class Fit(eqx.Module, Generic[Params]):
         raise ValueError(prefix + explain(fit))
 
 
-def _format_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> list[str]:
-    cells = [header, *([f"{x:.4g}" if isinstance(x, float) else str(x) for x in row] for row in rows)]
-    first, *widths = (max(map(len, column)) for column in zip(*cells, strict=True))
-    return [
-        "  ".join([label.ljust(first), *(x.rjust(width) for x, width in zip(rest, widths, strict=True))]).rstrip()
-        for label, *rest in cells
-    ]
+@jax.jit
+def _shaped_like(params: Any, covariance: Array) -> Any:
+    errors, batch = jnp.sqrt(jnp.diagonal(covariance, axis1=-2, axis2=-1)), covariance.shape[:-2]
+    leaves, structure = jax.tree.flatten(params)
+    sizes = [math.prod(x.shape[len(batch) :]) * eqx.is_inexact_array(x) for x in leaves]
+    parts = jnp.split(errors, np.cumsum(sizes), axis=-1)
+    pairs = zip(leaves, parts, strict=False)
+    return jax.tree.unflatten(structure, [part.reshape(x.shape) if part.size else x * jnp.nan for x, part in pairs])

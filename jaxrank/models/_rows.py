@@ -1,7 +1,9 @@
-"""Score new data under a fitted model."""
+"""Bring samples into the form that a model takes."""
 
 from collections.abc import Callable
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -26,3 +28,20 @@ def log_prob_of_rows(
         raise ValueError("the data name their items differently from those that the model was fitted to.")
     value = log_prob(rows, *params, where=data.where, items=data.items)
     return spoil(value, jnp.broadcast_to(~jnp.isnan(data.weights), value.shape))
+
+
+def widened(data: Rankings) -> Rankings:
+    """The same sample with a column for every item, and no `items`."""
+    return data if data.items is None else _widened(data)
+
+
+@jax.jit
+def _widened(data: Rankings) -> Rankings:
+    assert data.items is not None
+    columns = data.items if data.where is None else jnp.where(data.where, data.items, data.num_items)
+    shape = (*data.ranks.shape[:-1], data.num_items)
+    ranks, where = (
+        jnp.put_along_axis(jnp.zeros(shape, x.dtype), columns, x, axis=-1, inplace=False, mode="drop")
+        for x in (data.ranks, jnp.ones(columns.shape, bool))
+    )
+    return eqx.tree_at(lambda d: (d.ranks, d.where, d.items), data, (ranks, where, None), is_leaf=lambda x: x is None)

@@ -15,8 +15,8 @@ from jaxrank._core.checks import Cause, bad_ranks, mark, must, not_permutation, 
 from jaxrank._core.counting import sort_keys
 from jaxrank._core.fingerprint import are_permutations
 from jaxrank._core.inputs import ArrayLike
-from jaxrank._core.subsets import MAX_SUBSET_ITEMS
 from jaxrank.distances._metrics import measure
+from jaxrank.models._stagewise import MAX_INCOMPLETE_ITEMS
 from jaxrank.models.mallows import _kendall
 
 METRICS = ("kendall",)
@@ -63,13 +63,13 @@ def log_prob(
     inputs.check_option(metric, "metric", METRICS)
     keys, mask, mode = (inputs.as_keys(ranks, "ranks"), inputs.as_mask(where), inputs.as_indices(center, "center"))
     size = inputs.common_shape(mask, ranks=keys, center=mode)[-1]
-    limit = f"all true beyond {MAX_SUBSET_ITEMS} items, as missing items need a sum over 2^m subsets"
+    limit = f"all true beyond {MAX_INCOMPLETE_ITEMS} items, as missing items need a sum over 2^m subsets"
     return report(
         _log_prob(keys, mode, inputs.as_array(concentration, "concentration"), mask),
         bad_ranks(ranks, where),
         not_permutation(center, "center"),
         _bad_concentration(concentration),
-        must(where, "where", lambda x: x | (size <= MAX_SUBSET_ITEMS), f"{limit} (Plackett-Luce has no limit)"),
+        must(where, "where", lambda x: x | (size <= MAX_INCOMPLETE_ITEMS), f"{limit} (Plackett-Luce has no limit)"),
     )
 
 
@@ -127,7 +127,7 @@ def _log_prob(ranks: Array, center: Array, concentration: Array, where: Array | 
         return jnp.broadcast_to(weight - _kendall.log_normalizer(concentration, size), batch)
 
     paths, path = [without_ties, by(_kendall.log_prob_with_ties)], anywhere(~plain).astype(jnp.int32)
-    if where is not None and size <= MAX_SUBSET_ITEMS:
+    if where is not None and size <= MAX_INCOMPLETE_ITEMS:
         paths, path = [*paths, by(_kendall.log_prob_with_gaps)], jnp.where(anywhere(~where), 2, path)
     elif where is not None:
         ok &= jnp.all(jnp.broadcast_to(where, shape), axis=-1)

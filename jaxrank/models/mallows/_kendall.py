@@ -8,16 +8,15 @@ one with `j` possible values is geometric, with normalizer `psi(j) = 1 + q + ...
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.special import logsumexp
 
 from jaxrank._core import lehmer
-from jaxrank._core.batching import in_chunks, rowwise
-from jaxrank._core.counting import count_below, is_observed, places
+from jaxrank._core.batching import per_parameter, rowwise
+from jaxrank._core.counting import count_below, places
 from jaxrank._core.indexing import scatter
 from jaxrank._core.inversions import count_inversions
 from jaxrank._core.logspace import SERIES_BELOW, log1mexp, log1mexp_over_x
 from jaxrank._core.noise import draw
-from jaxrank._core.subsets import subset_table
+from jaxrank.models._stagewise import Terms
 
 _BLOCK = 1024
 
@@ -57,31 +56,22 @@ def log_prob_with_ties(keys: Array, center: Array, concentration: Array) -> Arra
 
 def log_prob_with_gaps(keys: Array, center: Array, concentration: Array) -> Array:
     """Sum over the completions of rows with missing items, whose marginal is not a Mallows model."""
-    *batch, size = jnp.broadcast_shapes(keys.shape, center.shape, (*concentration.shape, 1))
-    keys, center = (jnp.broadcast_to(x, (*batch, size)).reshape(-1, size) for x in (keys, center))
-    sums = in_chunks(jax.vmap(jax.checkpoint(_log_sum)), 2**size)
-    total = sums(keys, center, jnp.broadcast_to(concentration, batch).ravel())
-    return total.reshape(batch) - log_normalizer(concentration, size)
 
+    def of_rows(keys: Array, center: Array, concentration: Array) -> Array:
+        terms = Terms(pairs=log_weight((center[:, None] > center).astype(concentration.dtype), concentration))
+        return terms.log_mass(keys) - log_normalizer(concentration, len(center))
 
-def _log_sum(keys: Array, center: Array, concentration: Array) -> Array:
-    dtype = concentration.dtype
-    forbidden = is_observed(keys) & (keys[:, None] > keys)
-    # One product counts the earlier items that the center puts later, and flags those that the row does.
-    table = jnp.where(forbidden, len(keys), center[:, None] > center).astype(dtype)
-
-    def step(members: Array) -> Array:
-        count = jnp.matmul(members.astype(dtype), table, precision="highest")
-        return jnp.maximum(jnp.where(count < len(keys), log_weight(count, concentration), -jnp.inf), impossible)
-
-    impossible = jnp.finfo(dtype).min / 2048
-    total = subset_table(step, len(keys), logsumexp, dtype)[-1]
-    return jnp.where(total < impossible / 2, -jnp.inf, total)
+    return per_parameter(of_rows, keys, (center, concentration), (1, 0))
 
 
 def sample(key: Array, concentration: Array, shape: tuple[int, ...]) -> Array:
     """Draws around the identity. `shape` ends with the number of items."""
-    rate = jnp.maximum(lax.stop_gradient(concentration), 1e-20)[..., None]
+    return sample_by_digit(key, concentration[..., None], shape)
+
+
+def sample_by_digit(key: Array, concentrations: Array, shape: tuple[int, ...]) -> Array:
+    """The same, with a concentration for each digit of the Lehmer code on the last axis."""
+    rate = jnp.maximum(lax.stop_gradient(concentrations), 1e-20)
     sizes = jnp.arange(shape[-1], 0, -1, dtype=jnp.int32)
 
     def geometric(key: Array, sizes: Array) -> Array:
