@@ -66,7 +66,6 @@ def minimize(
         needed: If false, nothing is computed.
     """
     eps = float(jnp.finfo(start.dtype).eps)
-    tolerance = 0.5 * eps**0.65 * jnp.minimum(1, lax.rsqrt(jnp.diag(curvature)))
     acceptable, identity = 100, jnp.eye(len(start), dtype=start.dtype)
     max_steps = 200 + 4 * len(start)
 
@@ -93,6 +92,7 @@ def minimize(
         factor = jnp.linalg.cholesky(jnp.where(free & free[:, None], hessian, identity))
         inverse = jax.scipy.linalg.cho_solve((factor, True), identity)
         direction = -jnp.sum(inverse * jnp.where(free, gradient, 0), axis=1)
+        tolerance = 0.5 * eps**0.65 * jnp.minimum(1, jnp.sqrt(jnp.diag(inverse)))
         size = jnp.max(jnp.abs(direction) / tolerance, initial=0)
         length = jnp.minimum(1, _LONGEST_STEP / jnp.max(jnp.abs(direction), initial=0))
         idle = jnp.where((size < acceptable) & (size > state.least_size / 2), state.idle + 1, 0)

@@ -64,6 +64,11 @@ class Fit(eqx.Module, Generic[Params]):
         return self.status == int(Status.CONVERGED)
 
     @property
+    def num_failed(self) -> Int32[Array, ""]:
+        """How many fits of a stack, such as `bootstrap`'s, have no estimate or did not converge."""
+        return jnp.sum(~self.converged, dtype=jnp.int32)
+
+    @property
     @abc.abstractmethod
     def num_params(self) -> int | Array:
         """The number of free continuous parameters."""

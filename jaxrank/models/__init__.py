@@ -1,5 +1,23 @@
 """Distributions over rankings. Each has the same three verbs: `log_prob`, `sample` and `fit`."""
 
-from jaxrank.models import mallows, plackett_luce
+from jaxrank.models import (
+    babington_smith,
+    generalized_mallows,
+    mallows,
+    mallows_bradley_terry,
+    mallows_two_parameter,
+    plackett_luce,
+    saturated,
+    uniform,
+)
 
-__all__ = ["mallows", "plackett_luce"]
+__all__ = [
+    "babington_smith",
+    "generalized_mallows",
+    "mallows",
+    "mallows_bradley_terry",
+    "mallows_two_parameter",
+    "plackett_luce",
+    "saturated",
+    "uniform",
+]

@@ -86,9 +86,17 @@ class Family(abc.ABC):
         """False if the structure of the data shows that, without a penalty, there is no estimate."""
         return jnp.array(True)
 
-    def identified(self, data: Rankings, x: Array) -> Array:
+    def identified(self, data: Rankings, x: Array, center: Center) -> Array:
         """The entries of `x` that the data bear on. The others have no standard error and are not counted."""
         return jnp.ones(x.shape, bool)
+
+    def num_params(self, data: Rankings, x: Array, center: Center) -> Array:
+        return self.identified(data, x, center).sum(dtype=jnp.int32)
+
+    def describe(self, fit: "FamilyFit") -> Table:
+        notes = [] if fit.optimal is None else [f"center optimal={bool(fit.optimal)}"]
+        notes += [f"penalty={float(fit.penalty):g}"] if fit.penalty > 0 else []
+        return parameter_table(", ".join([self.title, *notes]), fit, fit.data.names, self.num_items)
 
     def why_not_covered(self, data: Rankings) -> str:
         return "the rows are past this model's limits."
@@ -126,7 +134,9 @@ class Family(abc.ABC):
 
     def covariance(self, data: Rankings, penalty: Array, center: Center, x: Array) -> Array:
         """Of `x`: the inverse of the observed information."""
-        return inverse_hessian(self.loss(data, penalty, center), x, self.identified(data, x)) / data.weights.sum()
+        return (
+            inverse_hessian(self.loss(data, penalty, center), x, self.identified(data, x, center)) / data.weights.sum()
+        )
 
 
 def fit_family(family: Family, data: Rankings, penalty: ArrayLike = 0.0) -> "FamilyFit":
@@ -166,9 +176,7 @@ class FamilyFit(Fit[Any]):
         return _covariance(self._with_rows())
 
     def _describe(self) -> Table:
-        notes = [] if self.optimal is None else [f"center optimal={bool(self.optimal)}"]
-        notes += [f"penalty={float(self.penalty):g}"] if self.penalty > 0 else []
-        return parameter_table(", ".join([self.family.title, *notes]), self, self.data.names, self.data.num_items)
+        return self.family.describe(self)
 
     def _explain(self) -> str:
         if self.status == Status.INVALID_INPUT:
@@ -182,6 +190,10 @@ class FamilyFit(Fit[Any]):
             "The likelihood is so nearly level in some direction that rounding hides its maximum. Pass a larger "
             'penalty, or turn on 64-bit mode with jax.config.update("jax_enable_x64", True).'
         )
+
+
+def reweighted(data: Rankings, weights: Array) -> Rankings:
+    return eqx.tree_at(lambda data: data.weights, data, weights)
 
 
 def inverse_hessian(function: Objective, x: Array, free: Array) -> Array:
@@ -213,7 +225,7 @@ def _fit(family: Family, data: Rankings, penalty: Array) -> FamilyFit:
     params, value = jax.tree.map(
         lambda leaf: spoil(leaf, found), (over_leading(family.params, penalty.ndim)(x, center), value)
     )
-    count = over_leading(family.identified, penalty.ndim)(data, x).sum(-1, dtype=jnp.int32)
+    count = over_leading(family.num_params, penalty.ndim)(data, x, center)
     optimal = None if optimal is None else optimal & found
     return FamilyFit(params, value, status, num_steps, data.weights.sum(-1), optimal, x, data, penalty, family, count)
 
@@ -235,16 +247,13 @@ def _(family: Family, primals: tuple, tangents: tuple) -> tuple[Estimate, Estima
     """The implicit function theorem: `x` moves so that the gradient stays zero, unless it is at its bound."""
 
     def move(at: Estimate, data: Rankings, penalty: Array, *changes: Array) -> Sequence[Array]:
-        def weighted(weights: Array) -> Rankings:
-            return eqx.tree_at(lambda data: data.weights, data, weights)
-
         def gradient(weights: Array, penalty: Array) -> Array:
-            return jax.grad(family.loss(weighted(weights), penalty, at.center))(at.x)
+            return jax.grad(family.loss(reweighted(data, weights), penalty, at.center))(at.x)
 
         def log_likelihood(weights: Array, x: Array) -> Array:
-            return family.likelihood(weighted(weights), at.center)(x)
+            return family.likelihood(reweighted(data, weights), at.center)(x)
 
-        free = family.identified(data, at.x) & (at.x > family.lower)
+        free = family.identified(data, at.x, at.center) & (at.x > family.lower)
         inverse = inverse_hessian(family.loss(data, penalty, at.center), at.x, free)
         shift = -jnp.sum(inverse * jax.jvp(gradient, (data.weights, penalty), changes)[1], axis=1)
         gain = jax.jvp(log_likelihood, (data.weights, at.x), (changes[0], shift))[1]
@@ -266,7 +275,8 @@ def _covariance_of_one(fit: FamilyFit) -> Array:
     slopes = jax.jacfwd(continuous)(fit.free)
     covariance = family.covariance(fit.data, fit.penalty, center, fit.free)
     covariance = jnp.linalg.multi_dot([slopes, covariance, slopes.T], precision="highest")
-    known = fit.converged & jnp.all(family.identified(fit.data, fit.free) | (slopes == 0), axis=1)
+    known = fit.converged & jnp.isfinite(continuous(fit.free))
+    known &= jnp.all(family.identified(fit.data, fit.free, center) | (slopes == 0), axis=1)
     return spoil(covariance, known & known[:, None])
 
 
