@@ -1,0 +1,102 @@
+"""The chance that normal variables are all positive, by the GHK method with minimax tilting (Botev, 2017).
+
+The variables are drawn one after another, each from its conditional law cut to positive values, and a
+draw weighs as much as the cuts kept. Shifting the laws makes those weights nearly equal, however small.
+"""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxrank.models.thurstone._noise import normal_log_cdf
+
+_TAIL = 10.0
+_MAX_STEPS = 60
+
+
+@functools.lru_cache(64)
+def sobol_points(num_dimensions: int, num_points: int, seed: int) -> np.ndarray:
+    """Scrambled, strictly between 0 and 1 also in float32, as `[dimension, point]`."""
+    from scipy.stats import qmc
+
+    points = qmc.Sobol(num_dimensions, bits=23, seed=seed).random_base2(num_points.bit_length() - 1)
+    return (points.T + 2.0**-24).astype(np.float32)
+
+
+def log_orthant(mean: Array, factor: Array, points: Array) -> Array:
+    """For `mean + factor @ normal`, with a lower triangular factor."""
+    pivots = jnp.diag(factor)
+    mean, mixing = mean / pivots, jnp.tril(factor / pivots[:, None], -1)
+    tilts = _minimax_tilts(mean, mixing)
+
+    def draw(state: tuple[Array, Array], variable: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
+        (levels, log_weight), (index, column, tilt, uniform) = state, variable
+        level = levels[index] + tilt
+        log_kept, _ = normal_log_cdf(level)
+        noise = _cut_normal(level, log_kept, uniform)
+        return (levels + column[:, None] * (tilt + noise), log_weight + log_kept - tilt * (noise + tilt / 2)), None
+
+    start = jnp.broadcast_to(mean[:, None], points.shape), jnp.zeros_like(points[0])
+    (_, log_weight), _ = lax.scan(draw, start, (jnp.arange(len(mean)), mixing.T, tilts, points))
+    return jax.nn.logsumexp(log_weight) - math.log(len(log_weight))
+
+
+def _cut_normal(level: Array, log_kept: Array, uniform: Array) -> Array:
+    """The standard normal above `-level` that leaves the share `uniform` of that law above itself."""
+    in_tail = level < -_TAIL
+    near = -_normal_quantile(uniform * jnp.exp(jnp.where(in_tail, 0, log_kept)))
+    # Out there the tail area is close to φ(x) / (x + 1 / x), which one fixed-point step inverts.
+    cut = jnp.where(in_tail, -level, _TAIL)
+    square = cut**2 - 2 * jnp.log(uniform)
+    far = jnp.sqrt(square - jnp.log((square + 2) / (cut**2 + 2)) * (1 - 1 / square))
+    return jnp.where(in_tail, far, near)
+
+
+@jax.custom_jvp
+def _normal_quantile(p: Array) -> Array:
+    return jax.scipy.special.ndtri(p)
+
+
+@_normal_quantile.defjvp
+def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    """One product, where differentiating the rational approximations would take hundreds."""
+    x = _normal_quantile(*primals)
+    return x, tangents[0] * (math.sqrt(2 * math.pi) * jnp.exp(x**2 / 2))
+
+
+def _minimax_tilts(mean: Array, mixing: Array) -> Array:
+    """The saddle point of the log-weight, found in terms of the tilted level of each variable.
+
+    Any tilts give an unbiased estimate. They are differentiated, so that gradients are those of the estimate.
+    """
+    product = functools.partial(jnp.matmul, precision="highest")
+    identity = jnp.eye(len(mean), dtype=mean.dtype)
+    coupling = mixing + mixing.T + product(mixing, mixing.T)
+
+    def residual(level: Array) -> Array:
+        return level - mean - product(coupling, normal_log_cdf(level)[1])
+
+    def jacobian(level: Array) -> Array:
+        hazard = normal_log_cdf(level)[1]
+        # How much of its variance a cut removes. The product cancels in the tail.
+        removed = jnp.where(level < -30, 1 - 1 / (level**2 + 6), hazard * (level + hazard))
+        return identity + coupling * removed
+
+    def newton(residual: Callable[[Array], Array], start: Array) -> Array:
+        def step(state: tuple) -> tuple:
+            level, _, count = state
+            change = jnp.linalg.solve(jacobian(level), residual(level))
+            return level - change, jnp.max(jnp.abs(change) / (1 + jnp.abs(level))), count + 1
+
+        def running(state: tuple[Array, ...]) -> Array:
+            return (state[1] > jnp.finfo(mean.dtype).eps ** 0.5) & (state[2] < _MAX_STEPS)
+
+        return lax.while_loop(running, step, (start, jnp.full((), jnp.inf, mean.dtype), jnp.int32(0)))[0]
+
+    level = lax.custom_root(residual, mean, newton, lambda f, y: jnp.linalg.solve(jax.jacfwd(f)(y), y))
+    return product(normal_log_cdf(level)[1], mixing)
