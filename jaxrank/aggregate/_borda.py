@@ -25,11 +25,11 @@ def borda(data: Rankings | ArrayLike) -> Consensus:
         ([1, 0, 2], 4.0)
     """
     data = as_rankings(data)
-    return report(_borda(data), data.why_unusable)
+    return report(count(data), data.why_unusable)
 
 
 @jax.jit
-def _borda(data: Rankings) -> tuple[Consensus, Array]:
+def count(data: Rankings) -> tuple[Consensus, Array]:
     return checked(data, *over_leading(_count, data.weights.ndim - 1)(data), optimal=True)
 
 

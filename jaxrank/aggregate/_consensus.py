@@ -23,7 +23,9 @@ class Consensus(NamedTuple):
     optimal: Bool[Array, "*batch"]
 
 
-def checked(data: Rankings, ranks: Array, cost: Array, *, optimal: bool) -> tuple[Consensus, Array]:
-    """The consensus, spoiled for each unusable sample, and whether there was none."""
-    ok = data.is_usable()
+def checked(
+    data: Rankings, ranks: Array, cost: Array, *, optimal: Array | bool, covered: Array | bool = True
+) -> tuple[Consensus, Array]:
+    """The consensus, spoiled for each sample that is unusable or past a limit, and whether there was none."""
+    ok = data.is_usable() & covered
     return Consensus(spoil(ranks, ok), spoil(cost, ok), ok & optimal), jnp.all(ok)

@@ -41,13 +41,17 @@ def kemeny(data: Rankings | ArrayLike, *, key: PRNGKeyArray | None = None) -> Co
     return report(search(data, key), data.why_unusable)
 
 
+def check_size(num_items: int) -> None:
+    if num_items > MAX_ITEMS:
+        raise ValueError(
+            f"a Kemeny consensus is limited to {MAX_ITEMS} items, but there are {num_items}. Use aggregate.borda."
+        )
+
+
 @jax.jit
 def search(data: Rankings, key: PRNGKeyArray | None = None) -> tuple[Consensus, Array]:
     size, batch = data.num_items, data.weights.shape[:-1]
-    if size > MAX_ITEMS:
-        raise ValueError(
-            f"a Kemeny consensus is limited to {MAX_ITEMS} items, but there are {size}. Use aggregate.borda."
-        )
+    check_size(size)
     exact = size <= MAX_EXACT_ITEMS
     counts = pair_counts(data)
     seeds = jnp.broadcast_to(jnp.uint32(0) if key is None else jax.random.bits(key, (), jnp.uint32), batch)

@@ -147,5 +147,3 @@ def test_fits_without_an_estimate_are_reported():
         mallows.fit([[1, 0, 2], [1, 0, 1]])
     fit = jax.jit(mallows.fit)(jnp.array([[1, 0, 2], [1, 0, 1]]))
     assert fit.status == Status.NO_ESTIMATE and np.isnan(fit.params.concentration)
-    with pytest.raises(ValueError, match="every item in every row"):
-        mallows.fit(Rankings.from_orders([[0, 1], [2, 1], [1, 0]], unlisted="absent"))

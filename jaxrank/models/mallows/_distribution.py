@@ -1,6 +1,7 @@
 """Mallows probabilities and draws."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,16 +11,14 @@ from jax import lax
 from jaxtyping import Array, Float, Int32, PRNGKeyArray
 
 from jaxrank._core import inputs
-from jaxrank._core.batching import anywhere
+from jaxrank._core.batching import in_chunks
 from jaxrank._core.checks import Cause, bad_ranks, mark, must, not_permutation, report, spoil, valid_ranks
-from jaxrank._core.counting import sort_keys
 from jaxrank._core.fingerprint import are_permutations
 from jaxrank._core.inputs import ArrayLike
-from jaxrank.distances._metrics import measure
-from jaxrank.models._stagewise import MAX_INCOMPLETE_ITEMS
-from jaxrank.models.mallows import _kendall
-
-METRICS = ("kendall",)
+from jaxrank._core.subsets import MAX_SUBSET_ITEMS
+from jaxrank.models._kinds import Known
+from jaxrank.models.mallows import _likelihood
+from jaxrank.models.mallows._metrics import METRICS, check_metric
 
 
 class Params(NamedTuple):
@@ -30,13 +29,16 @@ class Params(NamedTuple):
 def log_normalizer(concentration: ArrayLike, num_items: int, *, metric: str = "kendall") -> Float[Array, "*batch"]:
     """`log Z`, from `log m!` at concentration 0 down to 0. Its derivative is minus the mean distance.
 
+    It is exact for any m under `"kendall"`, `"footrule"`, `"hamming"` and `"cayley"`, up to 60 items under `"ulam"`,
+    and up to 20 under `"spearman"`, `"euclidean"` and `"chebyshev"`. So are `log_prob` and `sample`.
+
     Example:
         >>> round(float(log_normalizer(1.0, 4)), 4)
         1.1611
     """
-    inputs.check_option(metric, "metric", METRICS)
-    result = _log_normalizer(inputs.as_size(num_items, "num_items"), inputs.as_array(concentration, "concentration"))
-    return report(result, _bad_concentration(concentration))
+    check_metric(metric, size := inputs.as_size(num_items, "num_items"))
+    result = _log_normalizer(metric, size, inputs.as_array(concentration, "concentration"))
+    return report(result, bad_concentration(concentration))
 
 
 def log_prob(
@@ -53,23 +55,24 @@ def log_prob(
         ranks: Lower is better, and equal values are ties. A top-k list has its other items tied last.
         center: The most likely ranking, a permutation of `0..m-1`.
         concentration: 0 gives the uniform distribution, and infinity the center alone.
-        where: False for items that were not observed. Such rows take `2^m` steps, and need `m <= 16`.
-        metric: The distance.
+        where: False for items that were not observed.
+        metric: The name of a distance in `jaxrank.distances`. Rows with ties or missing items need `m <= 16` under
+            the footrule and Spearman (top-k lists 20), and `m <= 8` under Euclidean, Chebyshev, Cayley and Ulam
+            (Cayley's top-k lists have no limit). Under Kendall and Hamming only missing items need `m <= 16`.
 
     Example:
         >>> round(float(log_prob([1, 0, 2, 3], [0, 1, 2, 3], 1.0)), 4)
         -2.1611
     """
-    inputs.check_option(metric, "metric", METRICS)
     keys, mask, mode = (inputs.as_keys(ranks, "ranks"), inputs.as_mask(where), inputs.as_indices(center, "center"))
-    size = inputs.common_shape(mask, ranks=keys, center=mode)[-1]
-    limit = f"all true beyond {MAX_INCOMPLETE_ITEMS} items, as missing items need a sum over 2^m subsets"
+    check_metric(metric, size := inputs.common_shape(mask, ranks=keys, center=mode)[-1])
+    rate = inputs.as_array(concentration, "concentration")
     return report(
-        _log_prob(keys, mode, inputs.as_array(concentration, "concentration"), mask),
+        _log_prob(metric, _likelihood.known_rows(keys, mask), keys, mode, rate, mask),
         bad_ranks(ranks, where),
         not_permutation(center, "center"),
-        _bad_concentration(concentration),
-        must(where, "where", lambda x: x | (size <= MAX_INCOMPLETE_ITEMS), f"{limit} (Plackett-Luce has no limit)"),
+        bad_concentration(concentration),
+        lambda: _likelihood.limit_message(metric, size),
     )
 
 
@@ -87,13 +90,26 @@ def sample(
         >>> sample(jax.random.key(0), [2, 0, 1], 30.0, shape=(2,)).tolist()
         [[2, 0, 1], [2, 0, 1]]
     """
-    inputs.check_option(metric, "metric", METRICS)
+    check_metric(metric, size := inputs.as_indices(center, "center").shape[-1])
+    cells = 2**size if METRICS[metric].max_items == MAX_SUBSET_ITEMS else size**2 if metric == "footrule" else 1
+    return sample_by(METRICS[metric].sample, cells, key, center, concentration, shape)
+
+
+def sample_by(
+    draw: Callable[..., Array],
+    cells: int,
+    key: Array,
+    center: ArrayLike,
+    concentration: ArrayLike,
+    shape: tuple[int, ...],
+) -> Array:
+    """Check and broadcast a `Metric.sample` whose tables take `cells` numbers for each concentration."""
     params = inputs.as_indices(center, "center"), inputs.as_array(concentration, "concentration")
-    result = _sample(inputs.as_shape(shape), key, *params)
-    return report(result, not_permutation(center, "center"), _bad_concentration(concentration))
+    result = _sample(draw, cells, inputs.as_shape(shape), key, *params)
+    return report(result, not_permutation(center, "center"), bad_concentration(concentration))
 
 
-def _bad_concentration(concentration: ArrayLike) -> Cause:
+def bad_concentration(concentration: ArrayLike) -> Cause:
     return must(concentration, "concentration", lambda x: x >= 0, "0 or more")
 
 
@@ -104,39 +120,35 @@ def _prepared(center: Array, concentration: Array) -> tuple[Array, Array, Array]
     return (jnp.clip(center, 0, center.shape[-1] - 1), concentration, are_permutations(center) & (concentration >= 0))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _log_normalizer(num_items: int, concentration: Array) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _log_normalizer(metric: str, num_items: int, concentration: Array) -> tuple[Array, Array]:
     concentration = concentration.astype(inputs.float_dtype(concentration))
-    return mark(_kendall.log_normalizer(concentration, num_items), concentration >= 0)
+    return mark(METRICS[metric].log_normalizer(concentration, num_items), concentration >= 0)
 
 
-@jax.jit
-def _log_prob(ranks: Array, center: Array, concentration: Array, where: Array | None) -> tuple[Array, Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _log_prob(
+    metric: str, known: Known, ranks: Array, center: Array, concentration: Array, where: Array | None
+) -> tuple[Array, Array]:
     center, concentration, ok = _prepared(center, concentration)
-    size = center.shape[-1]
     shape = inputs.common_shape(where, ranks=ranks, center=center)
-    batch = inputs.broadcast_shape(ranks=shape[:-1], concentration=concentration.shape)
-    ok &= valid_ranks(ranks, where)
-    distance, plain = measure("kendall", inputs.to_int32(ranks), center, None)
-
-    def by(function: Callable[..., Array]) -> Callable[[], Array]:
-        return lambda: jnp.broadcast_to(function(sort_keys(ranks, where), center, concentration), batch)
-
-    def without_ties() -> Array:
-        weight = _kendall.log_weight(distance.astype(concentration.dtype), concentration)
-        return jnp.broadcast_to(weight - _kendall.log_normalizer(concentration, size), batch)
-
-    paths, path = [without_ties, by(_kendall.log_prob_with_ties)], anywhere(~plain).astype(jnp.int32)
-    if where is not None and size <= MAX_INCOMPLETE_ITEMS:
-        paths, path = [*paths, by(_kendall.log_prob_with_gaps)], jnp.where(anywhere(~where), 2, path)
-    elif where is not None:
-        ok &= jnp.all(jnp.broadcast_to(where, shape), axis=-1)
-    return mark(lax.switch(path, paths), jnp.broadcast_to(ok, batch))
+    inputs.broadcast_shape(ranks=shape[:-1], concentration=concentration.shape)
+    value, covered = _likelihood.log_prob(metric, known, ranks, where, center, concentration)
+    return mark(value, ok & covered & (known[1] == _likelihood.PLAIN or valid_ranks(ranks, where)))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _sample(shape: tuple[int, ...], key: Array, center: Array, concentration: Array) -> tuple[Array, Array]:
-    center, concentration, ok = _prepared(center, concentration)
-    draws = _kendall.sample(key, concentration, (*shape, *ok.shape, center.shape[-1]))
-    ranks = jnp.vectorize(functools.partial(jnp.take, mode="clip"), signature="(m),(m)->(m)")(draws, center)
-    return spoil(ranks, jnp.broadcast_to(ok, ranks.shape[:-1])), ok.all()
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _sample(
+    draw: Callable[..., Array], cells: int, shape: tuple[int, ...], key: Array, center: Array, concentration: Array
+) -> tuple[Array, Array]:
+    center, concentration, ok = _prepared(center, lax.stop_gradient(concentration))
+    size, batch, rates = center.shape[-1], (*shape, *ok.shape), jnp.where(concentration >= 0, concentration, 0)
+    if size == 1 or 0 in batch:
+        draws = jnp.zeros((*batch, size), jnp.int32)
+    elif rates.size == 1:
+        draws = draw(key, rates.reshape(()), math.prod(batch), size)
+    else:
+        each = in_chunks(jax.vmap(lambda key, rate: draw(key, rate, math.prod(shape), size)), cells)
+        draws = each(jax.random.split(key, ok.size), jnp.broadcast_to(rates, ok.shape).ravel()).swapaxes(0, 1)
+    take = jnp.vectorize(functools.partial(jnp.take, mode="clip"), signature="(m),(m)->(m)")
+    return spoil(take(draws.reshape(*batch, size), center), jnp.broadcast_to(ok, batch)), ok.all()

@@ -1,161 +1,204 @@
 """Maximum likelihood for the Mallows model."""
 
-from collections.abc import Sequence
+import dataclasses
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import lax
-from jaxtyping import Array, Bool, Float, PRNGKeyArray
+from jax import Array, lax
 
-from jaxrank._core import inputs
-from jaxrank._core.batching import anywhere, over_leading
-from jaxrank._core.checks import spoil
-from jaxrank._core.counting import places, sort_keys
-from jaxrank._core.fingerprint import are_permutations
+from jaxrank._core.batching import anywhere
+from jaxrank._core.counting import places
 from jaxrank._core.inputs import ArrayLike
 from jaxrank._core.sums import Tally
-from jaxrank.aggregate._kemeny import search
+from jaxrank.aggregate import _center, _search
+from jaxrank.data._pairs import pair_counts
 from jaxrank.data._rankings import Rankings, as_rankings
-from jaxrank.inference._fit import Fit, Status, has_estimate, status_of
-from jaxrank.models._rows import log_prob_of_rows
-from jaxrank.models.mallows import _kendall
-from jaxrank.models.mallows._distribution import METRICS, Params, log_prob, sample
+from jaxrank.distances._metrics import measure
+from jaxrank.inference._fit import Status, status_of
+from jaxrank.models._center_search import MAX_CLIMBING_ITEMS, CenteredFamily
+from jaxrank.models._family import Estimate, FamilyFit, Objective, _in_turn, fit_family
+from jaxrank.models._kinds import FULL, TIED, keys_of
+from jaxrank.models._rows import widened
+from jaxrank.models.mallows import _kendall, _likelihood
+from jaxrank.models.mallows._distribution import Params, log_prob, sample
+from jaxrank.models.mallows._metrics import METRICS, check_metric
 
 _BISECTIONS, _NEWTON_STEPS = 12, 3
+_NUM_TARGETS = 8
+
+# On incomplete rows the search starts from the center under a like metric, where that is cheap.
+_STARTS = {"euclidean": "spearman", "chebyshev": "spearman", "cayley": "hamming", "ulam": "kendall"}
 
 
-def fit(data: Rankings | ArrayLike, *, metric: str = "kendall") -> "MallowsFit":
-    """Estimate the center and concentration from full, top-k or tied rankings.
+def fit(data: Rankings | ArrayLike, *, metric: str = "kendall") -> FamilyFit:
+    """Estimate the center and concentration from full, top-k, tied or subset rankings, within `log_prob`'s limits.
 
-    The center is `aggregate.kemeny`'s, so beyond 16 items it is not proved best, and the fit's `optimal`
-    is false. The concentration's standard error, AIC and BIC take the center as known.
+    On full rankings, and under Kendall's distance on tied ones, the center is `aggregate.center`'s. On other
+    rows every center is tried up to 5 items, and beyond that a local search climbs the likelihood. The fit's
+    `optimal` says whether the center is proved best. The standard error, AIC and BIC take it as known.
 
     Raises:
-        FitError: If no row disagrees with the center, so that the concentration is infinite.
-        ValueError: If some row has missing items.
+        FitError: If one ranking agrees with every row, so that the concentration is infinite.
 
     Example:
         >>> result = fit(Rankings([[0, 1], [1, 0]], weights=[1, 3]))
         >>> result.params.center.tolist(), round(float(result.params.concentration), 4)
         ([1, 0], 1.0986)
     """
-    inputs.check_option(metric, "metric", METRICS)
-    return _fit(as_rankings(data), metric=metric)._or_raise(MallowsFit._explain)
+    data = as_rankings(data)
+    check_metric(metric, data.num_items)
+    _center.check_size(metric, data.num_items)
+    data = widened(data)
+    return fit_family(_Family(data.num_items, _likelihood.known_rows(data.ranks, data.where), metric), data)
 
 
-class MallowsFit(Fit[Params]):
-    """Beside what every `Fit` has, `optimal` says whether the center is proved best."""
-
-    optimal: Bool[Array, "*batch"]
-    information: Float[Array, "*batch"]
-    data: Rankings
-    metric: str = eqx.field(static=True)
-
-    @property
-    def num_params(self) -> int:
-        return 1
-
-    def log_prob(self, data: Rankings | ArrayLike) -> Array:
-        def of_rows(ranks: Array, *params: Array, where: Array | None = None, items: Array | None = None) -> Array:
-            if items is not None:
-                ranks, where = _spread(ranks, where, items, self.data.num_items)
-            return log_prob(ranks, *params, where=where, metric=self.metric)
-
-        return log_prob_of_rows(of_rows, self.params, self.data, data)
-
-    def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = ()) -> Array:
-        return sample(key, *self.params, shape=shape, metric=self.metric)
+@dataclasses.dataclass(frozen=True)
+class _Family(CenteredFamily):
+    metric: str
 
     @property
-    def covariance(self) -> Array:
-        return spoil(1 / self.information, self.converged)[..., None, None]
+    def title(self) -> str:
+        return f"Mallows (metric={self.metric})"
 
     @property
-    def standard_errors(self) -> Params:
-        return Params(self.params.center * jnp.nan, jnp.sqrt(self.covariance[..., 0, 0]))
+    def lower(self) -> float:
+        return 0.0
 
-    def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
-        center, concentration = self.params
-        title = (
-            f"Mallows (metric={self.metric}): concentration {concentration:.4g}, standard error "
-            f"{self.standard_errors.concentration:.4g}, center optimal={bool(self.optimal)}"
+    @property
+    def num_proposals(self) -> int:
+        return self.num_items if self.num_items <= MAX_CLIMBING_ITEMS else 0
+
+    def log_prob(self, *args: Any, **kwargs: Any) -> Array:
+        return log_prob(*args, metric=self.metric, **kwargs)
+
+    def sample(self, *args: Any, **kwargs: Any) -> Array:
+        return sample(*args, metric=self.metric, **kwargs)
+
+    def params(self, x: Array, center: Array) -> Params:
+        return Params(center, x[0])
+
+    def statistics(self, ranks: Array, center: Array) -> Array:
+        return measure(self.metric, ranks, center, None)[0][:, None]
+
+    def likelihood(self, data: Rankings, center: Array) -> Objective:
+        def total(x: Array) -> Array:
+            rows, _ = _likelihood.log_prob(self.metric, self.known, data.ranks, data.where, center, x[0])
+            return jnp.sum(data.weights * rows)
+
+        return total
+
+    def start(self, data: Rankings) -> tuple[Array, Array]:
+        return jnp.zeros(1, data.weights.dtype), jnp.ones((1, 1), data.weights.dtype)
+
+    def covers(self, data: Rankings) -> Array:
+        return self._kind(data) <= _likelihood.highest_kind(self.metric, self.num_items)
+
+    def why_not_covered(self, data: Rankings) -> str:
+        return _likelihood.limit_message(self.metric, self.num_items)
+
+    def why_no_estimate(self, data: Rankings) -> str | None:
+        if _disagree(data):
+            return None
+        return (
+            "one ranking agrees with every row, so nothing bounds the concentration. "
+            "aggregate.center gives the center alone."
         )
-        names, ranks = self.data.names or range(len(center)), np.asarray(center)
-        return title, ["item", "rank"], [(names[i], ranks[i]) for i in np.argsort(ranks)]
 
-    def _explain(self) -> str:
-        if self.status == Status.NO_ESTIMATE:
-            return (
-                "no row orders any pair against the center, so nothing bounds the concentration. "
-                "aggregate.kemeny gives the center alone."
-            )
-        return self.data.why_unusable() or (
-            "mallows.fit needs every item in every row. If the unlisted items lost, tie them last "
-            '(unlisted="below"); if they were absent, use plackett_luce.fit.'
-        )
+    def first_center(self, data: Rankings, penalty: Array) -> tuple[Array, Array]:
+        return _center.solve(_STARTS.get(self.metric, self.metric), None, data)[0].ranks, jnp.array(False)
 
+    def propose(self, index: Array, data: Rankings, center: Array, x: Array) -> Array:
+        """The move of one item that is best at the present concentration, or at a small one in place of 0."""
+        targets = jnp.arange(self.num_items, dtype=jnp.int32)
+        if self.metric in ("kendall", "footrule", "spearman") and self.num_items > _NUM_TARGETS:
+            targets = jnp.clip(center[index] + jnp.array([-2, -1, 1, 2], jnp.int32), 0, self.num_items - 1)
+        options = jnp.concatenate([center[None], _search.moves(center, index, targets)])
+        x = jnp.where(x > 0, x, self.num_items**-2.0)
+        return options[jnp.argmax(lax.map(lambda option: self.likelihood(data, option)(x), options))]
 
-def _spread(ranks: Array, where: Array | None, items: Array, num_items: int) -> tuple[Array, Array]:
-    """Short lists as rows with a column for every item, and their mask."""
-    columns = items if where is None else jnp.where(where, items, num_items)
-    empty = jnp.full((*ranks.shape[:-1], num_items), -1, ranks.dtype)
-    ranks = jnp.put_along_axis(empty, columns, ranks, axis=-1, inplace=False, mode="drop")
-    return ranks, ranks != -1
+    def solve(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
+        """Up to some kind of row, the likelihood depends on the center only through its total distance."""
+        simple = TIED if self.metric == "kendall" else FULL
+        highest = min(self.known[1], _likelihood.highest_kind(self.metric, self.num_items))
+        if highest <= simple:
+            return self._by_distance(data)
+        others = self._kind(data) > simple
+        if self.known[0] > simple:
+            return self._by_search(data, penalty, needed)
+        # Each sample gets the same answer whatever others share its batch.
+        found = self._by_distance(data)
+        searched = lax.cond(anywhere(others), lambda: self._by_search(data, penalty, needed & others), lambda: found)
+        return jax.tree.map(lambda *pair: jnp.where(others, *pair), searched, found)
 
+    def _kind(self, data: Rankings) -> Array:
+        kinds, _ = _likelihood.kinds_and_places(self.known, data.ranks, data.where)
+        return jnp.max(jnp.where(data.weights == 0, FULL, kinds))
 
-@jax.jit(static_argnames="metric")
-def _fit(data: Rankings, metric: str) -> MallowsFit:
-    consensus, _ = search(data)
-    size = data.weights.sum(-1)
-    concentration, value, information = over_leading(_concentration, size.ndim)(data, consensus.cost)
-    listed = data.ranks.shape[-1] if data.where is None else data.where.sum(-1)
-    complete = jnp.all((listed == data.num_items) | (data.weights == 0), axis=-1)
-    status = status_of(data.is_usable() & complete, consensus.cost > 0)
-    center, concentration, value = (spoil(x, has_estimate(status)) for x in (consensus.ranks, concentration, value))
-    num_steps = jnp.full_like(status, _BISECTIONS + _NEWTON_STEPS)
-    params, optimal = Params(center, concentration), consensus.optimal & has_estimate(status)
-    return MallowsFit(params, value, status, num_steps, size, optimal, information, data, metric)
+    def _by_search(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
+        def search(data: Rankings, penalty: Array, needed: Array) -> Estimate:
+            exists = _disagree(data)
+            found = CenteredFamily.solve(self, data, penalty, needed & exists)
+            return found._replace(status=jnp.where(exists, found.status, int(Status.NO_ESTIMATE)))
 
+        return _in_turn(search, len(data.ranks) * 2**self.num_items, data, penalty, needed, num_axes=0)
 
-def _concentration(data: Rankings, distance: Array) -> tuple[Array, Array, Array]:
-    """The estimate for one data set, given its total distance, with the log-likelihood and information."""
-    sizes, total = jnp.arange(1, data.num_items + 1), data.weights.sum()
-    powers = _psi_powers(data) / total
+    def _by_distance(self, data: Rankings) -> Estimate:
+        consensus, _ = _center.solve(self.metric, True, data)
+        total, size = data.weights.sum(), self.num_items
+        has_ties = self.metric == "kendall" and self.known[1] > FULL
+        powers = _psi_powers(data, self._kind(data) > FULL) / total if has_ties else None
 
-    def loss(concentration: Array) -> Array:
-        return concentration * distance / total + jnp.sum(powers * _kendall.log_psi(sizes, concentration))
+        def loss(concentration: Array) -> Array:
+            if powers is None:
+                normalizer = METRICS[self.metric].log_normalizer(concentration, size)
+            else:
+                normalizer = jnp.sum(powers * _kendall.log_psi(jnp.arange(1, size + 1), concentration))
+            return concentration * consensus.cost / total + normalizer
 
-    def slope(concentration: Array) -> Array:
-        return jax.jvp(loss, (concentration,), (jnp.ones_like(concentration),))[1]
-
-    def bisect(log_guess: Array, width: Array) -> tuple[Array, None]:
-        return log_guess - jnp.sign(slope(jnp.exp(log_guess))) * width, None
-
-    def newton(guess: Array, _: None) -> tuple[Array, Array]:
-        gradient, curvature = jax.jvp(slope, (guess,), (jnp.ones_like(guess),))
-        return jnp.maximum(guess - gradient / curvature, 0), curvature
-
-    # The loss is convex. Bisection covers e^-19 to e^5, and Newton's steps also carry the derivatives.
-    widths = 6 * 0.5 ** jnp.arange(_BISECTIONS, dtype=total.dtype)
-    log_guess, _ = lax.scan(bisect, jnp.full_like(total, -7), widths)
-    estimate, curvatures = lax.scan(newton, lax.stop_gradient(jnp.exp(log_guess)), length=_NEWTON_STEPS)
-    return estimate, -total * loss(estimate), total * curvatures[-1]
+        estimate, value = _minimize(loss, total.dtype)
+        status, num_steps = status_of(jnp.array(True), consensus.cost > 0), jnp.int32(_BISECTIONS + _NEWTON_STEPS)
+        return Estimate(estimate[None], -total * value, status, num_steps, consensus.ranks, consensus.optimal)
 
 
-def _psi_powers(data: Rankings) -> Array:
-    """The likelihood divides by `psi(j)` this many times: once per row, less once per tie group of j or more."""
+def _minimize(loss: Objective, dtype: jnp.dtype) -> tuple[Array, Array]:
+    """For a convex loss: bisect the log of the concentration from -19 to 5, then take Newton's steps, down to 0."""
+
+    def with_slope(x: Array) -> tuple[Array, Array]:
+        return jax.jvp(loss, (x,), (jnp.ones_like(x),))
+
+    def step(guess: Array, width: Array) -> tuple[Array, Array]:
+        (value, slope), (_, curvature) = jax.jvp(with_slope, (guess,), (jnp.ones_like(guess),))
+        newton = jnp.where(slope == 0, guess, jnp.maximum(guess - slope / curvature, 0))
+        return jnp.where(width > 0, guess * jnp.exp(-jnp.sign(slope) * width), newton), value
+
+    widths = jnp.pad(6 * 0.5 ** jnp.arange(_BISECTIONS, dtype=dtype), (0, _NEWTON_STEPS))
+    estimate, values = lax.scan(step, jnp.exp(jnp.array(-7, dtype)), widths)
+    return estimate, values[-1]
+
+
+def _psi_powers(data: Rankings, tied: Array) -> Array:
+    """Kendall's likelihood divides by `psi(j)` this many times: once per row, less once per tie group of j or more."""
     size, weights = data.num_items, data.weights
 
     def with_ties() -> Array:
-        keys = sort_keys(data.ranks, data.where)
+        keys = keys_of(data)
         left = jnp.clip(_kendall.left_in_group(keys, place := places(keys)) - 1, 0, size - 1)
-        stage = jnp.clip(keys.shape[1] - 1 - place, 0, size - 1)
+        stage = size - 1 - place
         counts = jnp.where(left < stage, weights[:, None], 0)
         gained, lost = (Tally.of(ids, 1, size, row_axis=0).total(counts)[0] for ids in (stage, left))
         return gained - lost
 
-    plain = are_permutations(inputs.to_int32(data.ranks)) & (data.where is None or data.where.all(-1))
-    return lax.cond(anywhere(~plain), with_ties, lambda: jnp.full(size, weights.sum()))
+    return lax.cond(anywhere(tied), with_ties, lambda: jnp.full(size, weights.sum()))
+
+
+@jax.jit
+def _disagree(data: Rankings) -> Array:
+    """Whether the rows' comparisons form a cycle: some items stay when the unbeaten ones are peeled off."""
+    beats = pair_counts(data) > 0
+
+    def peel(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        left = jnp.any(beats & state[0][:, None], axis=0)
+        return left, jnp.any(left != state[0])
+
+    return lax.while_loop(lambda state: state[1], peel, (jnp.ones(len(beats), bool), jnp.array(True)))[0].any()

@@ -10,13 +10,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank._core import lehmer
-from jaxrank._core.batching import per_parameter, rowwise
+from jaxrank._core.batching import rowwise
 from jaxrank._core.counting import count_below, places
 from jaxrank._core.indexing import scatter
 from jaxrank._core.inversions import count_inversions
 from jaxrank._core.logspace import SERIES_BELOW, log1mexp, log1mexp_over_x
 from jaxrank._core.noise import draw
-from jaxrank.models._stagewise import Terms
 
 _BLOCK = 1024
 
@@ -52,16 +51,6 @@ def log_prob_with_ties(keys: Array, center: Array, concentration: Array) -> Arra
     shares = log_psi(left_in_group(keys, place), concentration) - log_psi(keys.shape[-1] - place, concentration)
     distance = rowwise(count_inversions)(place).astype(concentration.dtype)
     return log_weight(distance, concentration) + shares.sum(-1)
-
-
-def log_prob_with_gaps(keys: Array, center: Array, concentration: Array) -> Array:
-    """Sum over the completions of rows with missing items, whose marginal is not a Mallows model."""
-
-    def of_rows(keys: Array, center: Array, concentration: Array) -> Array:
-        terms = Terms(pairs=log_weight((center[:, None] > center).astype(concentration.dtype), concentration))
-        return terms.log_mass(keys) - log_normalizer(concentration, len(center))
-
-    return per_parameter(of_rows, keys, (center, concentration), (1, 0))
 
 
 def sample(key: Array, concentration: Array, shape: tuple[int, ...]) -> Array:
