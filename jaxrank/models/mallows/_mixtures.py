@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxrank._core import threefry
 from jaxrank._core.batching import anywhere
-from jaxrank._core.choice import categorical
+from jaxrank._core.choice import categorical, fold
 from jaxrank._core.distance_counts import chebyshev_counts, spearman_counts
 from jaxrank._core.subsets import draw_ranks
 from jaxrank.distances._metrics import ITEMWISE, Itemwise
@@ -35,6 +35,11 @@ class Mixture(NamedTuple):
         """`[i, p]` is the log of item i's factor at place p."""
         index = jnp.arange(size, dtype=self.settings.dtype)
         return self.log_factor(self.settings[component], self.metric.term(index[:, None] - index))
+
+    def combined(self, moves: Array) -> Array:
+        """The cost of each column of `[m, n]` changes of position."""
+        costs = self.metric.term(moves.astype(self.settings.dtype))
+        return fold(lambda total, _, cost: self.metric.combine(total, cost), jnp.zeros_like(costs[0]), costs)
 
     def log_weights(self, cost: Array) -> Array:
         """`[..., k]`, for rankings of this combined cost."""
@@ -85,7 +90,7 @@ def sample(metric: str, key: Array, concentration: Array, num_rows: int, size: i
         ranks = draw_ranks(jax.random.fold_in(walk_key, turn), table, terms.step, chunk)
         if metric != "euclidean":
             return ranks, jnp.ones(chunk, bool)
-        cost = jnp.square(ranks - np.arange(size)).sum(1).astype(dtype)
+        cost = parts.combined((ranks - jnp.arange(size)).T)
         chance = jnp.exp(parts.log_correction(cost) - correction.max())
         return ranks, ~(threefry.uniform(seed, turn + 1, (chunk,), dtype) > chance)
 
