@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxrank import Rankings
+from jaxrank.data import Comparisons
 from jaxrank.models import plackett_luce
 
 
@@ -51,6 +52,17 @@ def test_ragged_and_padded_orders_agree(num_items):
         (lambda: Rankings([[0, 1]], items=[[3, 3]], num_items=5), "repeats an item"),
         (lambda: Rankings([0, 1]), "at least 2 axes"),
         (lambda: jax.jit(Rankings.from_orders)(jnp.array([[0, 1]])), "num_items is required"),
+        (lambda: Comparisons([1, 2], [2, 3], [1, 0]), "looks 1-based"),
+        (lambda: Comparisons([1, 2], [2, 3], [1, 0], num_items=3), "looks 1-based"),
+        (lambda: Comparisons([0, 1], [2, -1], [1, 0]), r"second\[1\] = -1"),
+        (lambda: Comparisons([0, 1], [2, 1], [1, 0]), "row 1 .* item 1 against itself"),
+        (lambda: Comparisons([0, 1], [2, 0], [1, 2]), r"outcome\[1\] = 2"),
+        (lambda: Comparisons([0, 1], [2, 0], [1, 0.5 + 1e-12]), "outcome must be"),
+        (lambda: Comparisons([0, 1], [2, 0], [1, 0], weights=[1, -1]), "weights must be finite"),
+        (lambda: Comparisons([0, 1], [2, 0], [1, 0], covariates=[1, np.nan]), "covariates must be finite"),
+        (lambda: Comparisons([0, 1], [2, 0], [1, 0], covariates=[[1, 1]]), "one value for each"),
+        (lambda: Comparisons([], [], []), "no comparisons"),
+        (lambda: jax.jit(Comparisons)(*jnp.array([[0], [1], [1]])), "num_items is required"),
     ],
 )
 def test_bad_samples_name_the_cause(call, message):
@@ -66,3 +78,10 @@ def test_a_traced_bad_row_gets_weight_nan():
 def test_every_leaf_has_the_full_batch_shape():
     data = Rankings(np.zeros((2, 5, 3)), where=np.ones(3, bool), weights=np.ones(5), items=[4, 0, 2])
     assert [leaf.shape[:2] for leaf in jax.tree.leaves(data)] == [(2, 5)] * 4
+
+
+def test_traced_bad_comparisons_get_weight_nan_in_every_sample():
+    build = jax.jit(lambda *rows: Comparisons(*rows, num_items=3, covariates=np.ones(4)))
+    data = build(jnp.array([0, 3, 1, 0]), jnp.ones(4), jnp.array([[1, 1, 1, 0.3], [0, 0, 0, 0.5]]))
+    assert_array_equal(data.weights, [[1, np.nan, np.nan, np.nan], [1, np.nan, np.nan, 1]])
+    assert [leaf.shape[:2] for leaf in jax.tree.leaves(data)] == [(2, 4)] * 5

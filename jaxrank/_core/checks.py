@@ -92,7 +92,14 @@ def bad_amounts(amounts: ArrayLike, name: str, where: ArrayLike | None = None) -
     def holds(x: np.ndarray) -> np.ndarray:
         return valid_amounts(x) & (x <= np.finfo(float_dtype()).max)
 
-    return must(amounts, name, holds, f"finite in {float_dtype()} and 0 or more", where)
+    return lambda: must(amounts, name, holds, f"finite in {float_dtype()} and 0 or more", where)()
+
+
+def not_finite(values: ArrayLike, name: str) -> Cause:
+    def holds(x: np.ndarray) -> np.ndarray:
+        return np.abs(x) <= np.finfo(float_dtype()).max
+
+    return lambda: must(values, name, holds, f"finite in {float_dtype()}")()
 
 
 def has_nan(values: ArrayLike, name: str, where: ArrayLike | None = None) -> Cause:

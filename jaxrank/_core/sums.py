@@ -45,6 +45,18 @@ def integer_sum(terms: Array) -> Array:
     return terms.sum(-1, dtype=terms.dtype) if terms.shape[-1] <= 32 else lax.max(*sum_together(terms, terms))
 
 
+def float_sum(terms: Array) -> Array:
+    """A sum over the last axis, of terms that are computed from broadcast arrays.
+
+    On CPU, JAX 0.10 hands such a computation to a library that is ten times slower than a loop. A
+    reshape, or rounding to the type's own precision, keeps the two apart.
+    """
+    if terms.ndim > 2:
+        return terms.reshape(-1, terms.shape[-1]).sum(1).reshape(terms.shape[:-1])
+    limits = jnp.finfo(terms.dtype)
+    return lax.reduce_precision(terms, limits.nexp, limits.nmant).sum(-1)
+
+
 class Tally(NamedTuple):
     """Totals by id within each of several data sets, whose rows lie end to end.
 
@@ -60,6 +72,8 @@ class Tally(NamedTuple):
     def of(cls, ids: Array, num_sets: int, num_ids: int, *, row_axis: int) -> "Tally":
         num_rows = ids.shape[row_axis] // num_sets
         num_runs = max(1, min(num_rows, ids.size // (64 * num_sets * num_ids)))
+        if num_sets * num_runs == 1:
+            return cls(ids, (1, 1, num_ids))
         row = lax.broadcasted_iota(jnp.int32, [n if i == row_axis else 1 for i, n in enumerate(ids.shape)], row_axis)
         run = row // num_rows * num_runs + row % num_rows // -(-num_rows // num_runs)
         return cls(ids + run * num_ids, (num_sets, num_runs, num_ids))

@@ -1,5 +1,6 @@
 """Containers for samples."""
 
+from jaxrank.data._comparisons import Comparisons
 from jaxrank.data._rankings import Rankings
 
-__all__ = ["Rankings"]
+__all__ = ["Comparisons", "Rankings"]

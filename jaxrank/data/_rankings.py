@@ -16,9 +16,10 @@ from jaxrank._core.counting import valid_ids
 from jaxrank._core.indexing import MAX_CELLS
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.data._ids import as_names, bad_ids, catalog_size
+from jaxrank.data._sample import Sample
 
 
-class Rankings(eqx.Module):
+class Rankings(Sample):
     """A sample of `n` rankings, with its masks, counts and names. Leading axes hold separate samples.
 
     Args:
@@ -64,8 +65,7 @@ class Rankings(eqx.Module):
         self.num_items = width if ids is None else catalog_size(ids, "items", mask, num_items, self.names)
         if num_items is not None and num_items != self.num_items:
             raise ValueError(f"num_items is {num_items}, but ranks has {width} columns; pass items= for short lists.")
-        if self.names is not None and len(self.names) != self.num_items:
-            raise ValueError(f"there are {len(self.names)} names for {self.num_items} items.")
+        self._check_names()
         self.ranks, self.where, self.weights, self.items = report(
             _assemble(self.num_items, keys, mask, counts, ids),
             bad_ranks(ranks, where),
@@ -117,18 +117,8 @@ class Rankings(eqx.Module):
         items = ids if compact else None
         return cls(ranks, where=listed, weights=weights, items=items, num_items=size, names=names)
 
-    def is_usable(self) -> Bool[Array, "*batch"]:
-        """Whether each sample has some weight, and no row that was marked bad under tracing."""
-        return jnp.all(valid_amounts(self.weights), axis=-1) & jnp.any(self.weights > 0, axis=-1)
-
     def why_unusable(self) -> str | None:
-        """The cause, if `is_usable` is false for some sample. Host only."""
-        cause = bad_ranks(self.ranks, self.where)() or bad_amounts(self.weights, "weights")()
-        return cause or (None if self.is_usable().all() else "every row has weight 0.")
-
-    def label(self, item: int) -> str:
-        """How messages refer to an item."""
-        return f"item {item}" if self.names is None else f'"{self.names[item]}"'
+        return bad_ranks(self.ranks, self.where)() or super().why_unusable()
 
 
 _SHORT = (
