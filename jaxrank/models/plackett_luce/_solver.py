@@ -3,90 +3,92 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxrank._core import luce
 from jaxrank._core.batching import in_chunks, stacked
-from jaxrank._core.checks import spoil, valid_amounts
+from jaxrank._core.checks import valid_amounts
 from jaxrank._core.indexing import take
-from jaxrank._core.sums import Tally
+from jaxrank._core.lineup import Lineup
+from jaxrank._core.sums import Tally, float_sum
 from jaxrank.data import Rankings
-from jaxrank.inference._fit import Status, status_of
-from jaxrank.inference._newton import Local, centered, conjugate_gradients, minimize
+from jaxrank.inference._covariance import coefficient_root
+from jaxrank.inference._estimate import Estimate, Inputs, as_tangent, move, solve
+from jaxrank.inference._newton import Local, centered
 from jaxrank.models._graph import strongly_connected
 from jaxrank.models._lists import Lists
 
 T = TypeVar("T")
 
 
-class Estimate(NamedTuple):
-    scores: Array
-    log_likelihood: Array
-    status: Array
-    num_steps: Array
+class Problem(NamedTuple):
+    """What is fitted. Every array has the full batch shape."""
+
+    data: Rankings
+    lineup: Lineup | None
+    """From `line_up`, if that has been run."""
+
+    penalty: Array
+    columns: Array | None
+    """The features in their basis, `[d, m]`. With them, the solver finds coefficients instead of scores."""
+
+    valid: Array
+    independent: Array
+    """Whether the features are."""
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def estimate(ties: str, tied: bool | None, data: Rankings, penalty: Array) -> Estimate:
+def estimate(ties: str, tied: bool | None, problem: Problem) -> Estimate:
     """Fit a stack of data sets. `tied` says whether any list has an inner tie, if that is known."""
 
-    def solve_all(data: Rankings, penalty: Array) -> Estimate:
-        lists = Lists.of(data)
-        valid = data.is_usable() & valid_amounts(penalty)
-        start = jnp.zeros((len(penalty), data.num_items), penalty.dtype)
-        linked = strongly_connected(lists.ids, lists.links(), ties, start.shape, valid & (penalty == 0))
-        exists = (penalty > 0) | linked
-        lists, amounts, unit = _rescaled(lists, penalty[:, None])
-        lightest = jnp.min(data.weights, 1, where=data.weights > 0, initial=jnp.inf)
-        lightest = jnp.where(penalty > 0, jnp.minimum(lightest, penalty), lightest)[:, None] / unit
+    def solve_all(problem: Problem) -> Estimate:
+        data, lineup, penalty, columns, valid, exists = problem
+        lists, inputs = Lists.of(data, lineup), _inputs(problem)
+        valid &= data.is_usable() & valid_amounts(penalty)
+        start = jnp.zeros((len(penalty), data.num_items if columns is None else columns.shape[1]), penalty.dtype)
+        num_scores, suspect = (data.num_items, None) if columns is None else (0, penalty == 0)
+        if columns is None:
+            linked = strongly_connected(lists.ids, lists.links(), ties, start.shape, valid & (penalty == 0))
+            exists = (penalty > 0) | linked
 
-        def solve(rule: str | None) -> Estimate:
-            expand = functools.partial(_expand, rule, lists, amounts)
-            scores, loss, converged, num_steps = minimize(expand, start, (valid & exists)[:, None], lightest)
-            log_likelihood = unit[:, 0] * (amounts[:, 0] / 2 * jnp.sum(scores**2, axis=1) - loss[:, 0])
-            return Estimate(scores, log_likelihood, status_of(valid, exists, converged[:, 0]), num_steps[:, 0])
+        def on_path(rule: str | None) -> Estimate:
+            return solve(functools.partial(_loss, rule, lists), inputs, start, num_scores, valid, exists, suspect)
 
-        return _on_path(solve, ties, tied, lists)
+        return _on_path(on_path, ties, tied, lists)
 
-    return stacked(in_chunks(solve_all, math.prod(data.ranks.shape[-2:])), data, penalty, num_axes=penalty.ndim)
+    chunked = in_chunks(solve_all, math.prod(problem.data.ranks.shape[-2:]))
+    return stacked(chunked, problem, num_axes=problem.penalty.ndim)
 
 
 @estimate.defjvp
 def _(ties: str, tied: bool | None, primals: tuple, tangents: tuple) -> tuple[Estimate, Estimate]:
-    """The implicit function theorem: the scores move so that the gradient stays zero."""
-    data, penalty = primals
-    result = estimate(ties, tied, data, penalty)
-    lists, amounts = Lists.of(data), penalty.reshape(-1, 1)
-    scores = result.scores.reshape(len(amounts), -1)
-    solved = (result.status == int(Status.CONVERGED)).reshape(-1, 1)
+    (problem,), (change,) = primals, tangents
+    result, lists = estimate(ties, tied, problem), Lists.of(problem.data, problem.lineup)
 
-    def move(rule: str | None) -> tuple[Array, Array]:
-        def value_and_gradient(weights: Array, penalty: Array) -> tuple[Array, Array]:
-            likelihood = _expand(rule, lists._replace(weights=weights), 0 * amounts, scores)
-            return likelihood.value, likelihood.gradient + penalty * scores
+    def on_path(rule: str | None) -> tuple[Array, Array]:
+        return move(functools.partial(_loss, rule, lists), _inputs(problem), _inputs(change), result)
 
-        changes = tangents[0].weights.ravel(), tangents[1].reshape(-1, 1)
-        _, (loss_change, push) = jax.jvp(value_and_gradient, (lists.weights, amounts), changes)
-        scaled_lists, scaled_amounts, unit = _rescaled(lists, amounts)
-        local = _expand(rule, scaled_lists, scaled_amounts, scores)
+    return result, as_tangent(*_on_path(on_path, ties, tied, lists))
 
-        def solve(_: Callable, target: Array) -> Array:
-            # Reverse mode runs this too, so a failure is NaN in both. Dividing keeps squares in range.
-            size = _unit(jnp.abs(target).max(1, keepdims=True))
-            x, converged = conjugate_gradients(local, centered(target / size), solved)
-            return spoil(x * size, solved & converged)
 
-        shift = lax.custom_linear_solve(local.hessian_times, -push / unit, solve, symmetric=True)
-        return shift, jnp.sum(amounts * scores * shift, axis=1) - loss_change[:, 0]
+def _inputs(problem: Problem) -> Inputs:
+    penalty, columns = problem.penalty.reshape(-1, 1), problem.columns
+    design = None if columns is None else columns.reshape(len(penalty), *columns.shape[-2:])
+    return Inputs(problem.data.weights.reshape(len(penalty), -1), penalty, design)
 
-    shift, gain = _on_path(move, ties, tied, lists)
-    constant: Any = np.zeros(penalty.shape, jax.dtypes.float0)
-    return result, Estimate(shift.reshape(result.scores.shape), gain.reshape(penalty.shape), constant, constant)
+
+def feature_root(ties: str, tied: bool | None, data: Rankings, penalty: Array, columns: Array, x: Array) -> Array:
+    """The `coefficient_root` of one data set."""
+    lists, inputs = Lists.of(data), Inputs(data.weights[None], penalty.reshape(1, 1), columns[None])
+
+    def on_path(rule: str | None) -> Array:
+        return coefficient_root(jnp.zeros((0, 0), x.dtype), _loss(rule, lists, inputs, x[None]), len(x))
+
+    return _on_path(on_path, ties, tied, lists)
 
 
 def information(ties: str, tied: bool | None, data: Rankings, scores: Array) -> Array:
@@ -110,19 +112,6 @@ def information(ties: str, tied: bool | None, data: Rankings, scores: Array) -> 
     return _on_path(assemble, ties, tied, lists)
 
 
-def _rescaled(lists: Lists, penalty: Array) -> tuple[Lists, Array, Array]:
-    """Divide each data set's loss by a unit, which is returned too, so that the solver's squares stay in range."""
-    weights = lists.weights.reshape(len(penalty), -1)
-    unit = _unit(jnp.maximum(weights.max(1, keepdims=True), penalty))
-    return lists._replace(weights=(weights / unit).ravel()), penalty / unit, unit
-
-
-def _unit(largest: Array) -> Array:
-    """A constant to divide by, whose reciprocal is also a normal number."""
-    tiny = float(jnp.finfo(largest.dtype).tiny)
-    return jnp.clip(lax.stop_gradient(largest), tiny, 1 / tiny)
-
-
 def _on_path(function: Callable[[str | None], T], ties: str, tied: bool | None, lists: Lists) -> T:
     return luce.on_needed_path(function, ties, lists.lineup) if tied is None else function(ties if tied else None)
 
@@ -143,6 +132,28 @@ def _derivatives(rule: str | None, lists: Lists, placed: Array) -> tuple[Array, 
     return terms, gradient, diagonal, lambda v: jax.jvp(gradient_of, (placed,), (v,), has_aux=True)[1]
 
 
+def _loss(rule: str | None, lists: Lists, inputs: Inputs, x: Array) -> Local:
+    lists, columns = lists._replace(weights=inputs.weights.ravel()), inputs.design
+    if columns is None:
+        return _expand(rule, lists, inputs.penalty, x)
+
+    def to_scores(x: Array) -> Array:
+        return jnp.einsum("sd,sdm->sm", x, columns, precision="highest")
+
+    def collect(columns: Array, values: Array) -> Array:
+        return float_sum(columns * values[:, None])
+
+    local = _expand(rule, lists, inputs.penalty, to_scores(x))
+    return Local(
+        local.value,
+        collect(columns, local.gradient),
+        collect(columns**2, local.diagonal),
+        lambda v: collect(columns, local.hessian_times(to_scores(v))),
+        lambda: collect(jnp.abs(columns), local.gross()),
+        0,
+    )
+
+
 def _expand(rule: str | None, lists: Lists, penalty: Array, scores: Array) -> Local:
     tally = lists.tally
     terms, gradient, diagonal, hessian_times = _derivatives(rule, lists, tally.look_up(scores))
@@ -153,4 +164,5 @@ def _expand(rule: str | None, lists: Lists, penalty: Array, scores: Array) -> Lo
         tally.total(diagonal) + penalty,
         lambda v: tally.total(hessian_times(tally.look_up(v))) + penalty * centered(v),
         lambda: tally.total(jnp.abs(gradient) + diagonal) + penalty,
+        scores.shape[1],
     )
