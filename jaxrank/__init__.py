@@ -1,11 +1,12 @@
 """Ranked and ordinal data in JAX."""
 
 from jaxrank import aggregate, distances, inference, losses, models, ordinal, permutations
-from jaxrank.data import Rankings
+from jaxrank.data import Comparisons, Rankings
 from jaxrank.inference import Fit, FitError
 from jaxrank.permutations import order_from_ranks, ranks_from_order, ranks_from_scores
 
 __all__ = [
+    "Comparisons",
     "Fit",
     "FitError",
     "Rankings",

@@ -3,17 +3,15 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import custom_vmap
 
-T = TypeVar("T")
 
-
-def stacked(kernel: Callable[..., T], *arrays: Any, num_axes: int) -> T:
+def stacked[T](kernel: Callable[..., T], *arrays: Any, num_axes: int) -> T:
     """Call a kernel that maps over one leading axis on arrays that share `num_axes` of them.
 
     Axes added by `vmap` join that axis too, so that the kernel keeps the layout it was tuned for.
@@ -32,7 +30,7 @@ def stacked(kernel: Callable[..., T], *arrays: Any, num_axes: int) -> T:
     return jax.tree.map(lambda x: x.reshape((*batch, *x.shape[1:])), flat(*rows))
 
 
-def in_chunks(kernel: Callable[..., T], cells_per_row: int, *, least: int = 1) -> Callable[..., T]:
+def in_chunks[T](kernel: Callable[..., T], cells_per_row: int, *, least: int = 1) -> Callable[..., T]:
     """Run a kernel that maps over one leading axis on as many rows at a time as the CPU's cache holds, or `least`."""
 
     def chunked(*arrays: Any) -> T:
@@ -48,7 +46,7 @@ def in_chunks(kernel: Callable[..., T], cells_per_row: int, *, least: int = 1) -
     return chunked
 
 
-def rowwise(kernel: Callable[..., T]) -> Callable[..., T]:
+def rowwise[T](kernel: Callable[..., T]) -> Callable[..., T]:
     """Extend a kernel on `[n, m]` integer arrays to any leading axes, which broadcast."""
 
     @functools.wraps(kernel)
@@ -70,14 +68,14 @@ def _(axis_size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return anywhere(flags), False
 
 
-def over_leading(function: Callable[..., T], num_axes: int) -> Callable[..., T]:
+def over_leading[T](function: Callable[..., T], num_axes: int) -> Callable[..., T]:
     """`vmap` over the first `num_axes` axes of every argument."""
     for _ in range(num_axes):
         function = jax.vmap(function)
     return function
 
 
-def per_parameter(kernel: Callable[..., T], rows: Array, params: Sequence[Array], ndims: Sequence[int]) -> T:
+def per_parameter[T](kernel: Callable[..., T], rows: Array, params: Sequence[Array], ndims: Sequence[int]) -> T:
     """Broadcast `kernel(rows[n, m], *params) -> [n]`, whose parameters have `ndims` axes of their own.
 
     All the rows that share their parameters go in one call, so that a normalizer is computed once for them.

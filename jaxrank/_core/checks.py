@@ -5,7 +5,7 @@ functions that look for the cause on the host, so that good input pays only for 
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,6 @@ from jax import Array
 
 from jaxrank._core.inputs import ArrayLike, float_dtype, is_traced
 
-T = TypeVar("T")
 Cause = Callable[[], str | None]
 
 
@@ -31,7 +30,7 @@ def spoil(value: Array, ok: Array) -> Array:
     return value * jnp.where(ok, 1, jnp.nan).astype(value.dtype)
 
 
-def report(result: tuple[T, Array], *causes: Cause) -> T:
+def report[T](result: tuple[T, Array], *causes: Cause) -> T:
     """Unpack `(value, ok)`, raising the first cause found if `ok` is concrete and false."""
     value, ok = result
     if is_traced(ok) or ok:

@@ -1,16 +1,14 @@
 """Categorical draws for many rows at once, from one uniform number each."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-T = TypeVar("T")
 _CHUNK = 16
 
 
-def fold(step: Callable[[T, Array, Array], T], state: T, rows: Array) -> T:
+def fold[T](step: Callable[[T, Array, Array], T], state: T, rows: Array) -> T:
     """`state = step(state, index, row)` down the first axis, and then for a few rows of zeros.
 
     Chunks are unrolled: XLA's CPU back end takes up to 50 times longer for a reduction over that axis.

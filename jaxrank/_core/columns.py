@@ -27,7 +27,7 @@ class Split(NamedTuple):
         return high, low if low.any() else None
 
     @classmethod
-    def of(cls, values: Array, low: Array | None) -> "Split":
+    def of(cls, values: Array, low: Array | None) -> Split:
         dtype = float_dtype()
         if jnp.issubdtype(values.dtype, jnp.integer) and values.dtype.itemsize >= dtype.itemsize:
             high, rest = (values - values % 256).astype(dtype), (values % 256).astype(dtype)
@@ -59,7 +59,7 @@ class Basis(NamedTuple):
     """False if some column is zero, or within rounding of a combination of the others."""
 
     @classmethod
-    def of(cls, values: Split, used: Array, *, centered: bool = False) -> "Basis":
+    def of(cls, values: Split, used: Array, *, centered: bool = False) -> Basis:
         """From the `used` rows of `[n, d]` values. `centered` drops each column's mean."""
         values = lax.stop_gradient(values)
         size, identity = values.high.shape[1], jnp.eye(values.high.shape[1], dtype=values.high.dtype)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+lazy from scipy.special import gammaln
 
 from jaxrank._core.partitions import partitions
 
@@ -17,7 +17,7 @@ class Counts(NamedTuple):
     logs: np.ndarray
 
     @classmethod
-    def of(cls, distances: np.ndarray, counts: np.ndarray) -> "Counts":
+    def of(cls, distances: np.ndarray, counts: np.ndarray) -> Counts:
         return cls(distances[counts > 0], np.log(counts[counts > 0]))
 
 

@@ -6,17 +6,17 @@ the host whatever keeps the meaning of such data.
 
 import operator
 from collections.abc import Collection
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-ArrayLike: TypeAlias = Any
+type ArrayLike = Any
 """An array, a number or nested lists of numbers."""
 
-Data: TypeAlias = Array | np.ndarray
+type Data = Array | np.ndarray
 """An array that may still be on the host."""
 
 

@@ -27,7 +27,7 @@ class Lineup(NamedTuple):
     """Whether the item is the first of its tie group."""
 
     @classmethod
-    def of(cls, keys: Array, place: Array | None = None) -> "Lineup":
+    def of(cls, keys: Array, place: Array | None = None) -> Lineup:
         """Sort `[n, m]` lists by their `sort_keys`, whose `places` may be known."""
         num_lists, size = keys.shape
         item = jnp.arange(size, dtype=jnp.uint8 if size <= 2**8 else jnp.int32)
@@ -51,7 +51,7 @@ class Groups(NamedTuple):
     last: Array
 
     @classmethod
-    def of(cls, lineup: Lineup) -> "Groups":
+    def of(cls, lineup: Lineup) -> Groups:
         size, num_lists = lineup.opens.shape
         flat = jnp.arange(size * num_lists, dtype=jnp.int32).reshape(size, num_lists)
 

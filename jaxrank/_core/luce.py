@@ -38,7 +38,7 @@ class Stages(NamedTuple):
     """The next place's `own + behind`."""
 
     @classmethod
-    def of(cls, scores: Array) -> "Stages":
+    def of(cls, scores: Array) -> Stages:
         # Infinite scores take their limits without a NaN on the way.
         huge = _huge(scores)
         scores = jnp.where(jnp.abs(scores) > huge, jnp.sign(lax.stop_gradient(scores)) * huge, scores)

@@ -4,7 +4,7 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import gammaln
+lazy from scipy.special import gammaln
 
 
 class Partitions(NamedTuple):

@@ -95,7 +95,7 @@ def _bits(num_items: int) -> Array:
 def _schedule(num_items: int) -> np.ndarray:
     """The subsets by size, in rows that each hold one size and are padded with an index past the table's end."""
     sizes = np.bitwise_count(np.arange(2**num_items))
-    width = min(np.bincount(sizes).max(), max(10, 2**num_items // (3 * num_items)))
+    width = min(int(np.bincount(sizes).max()), max(10, 2**num_items // (3 * num_items)))
     layers = (np.flatnonzero(sizes == size) for size in range(1, num_items + 1))
     padded = [np.pad(layer, (0, -len(layer) % width), constant_values=2**num_items) for layer in layers]
     return np.concatenate(padded).astype(np.int32).reshape(-1, width)

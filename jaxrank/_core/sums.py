@@ -69,7 +69,7 @@ class Tally(NamedTuple):
     """The numbers of data sets, runs and ids."""
 
     @classmethod
-    def of(cls, ids: Array, num_sets: int, num_ids: int, *, row_axis: int) -> "Tally":
+    def of(cls, ids: Array, num_sets: int, num_ids: int, *, row_axis: int) -> Tally:
         num_rows = ids.shape[row_axis] // num_sets
         num_runs = max(1, min(num_rows, ids.size // (64 * num_sets * num_ids)))
         if num_sets * num_runs == 1:

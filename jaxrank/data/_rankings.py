@@ -83,7 +83,7 @@ class Rankings(Sample):
         where: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         names: Iterable[object] | None = None,
-    ) -> "Rankings":
+    ) -> Rankings:
         """Build a sample from lists of item ids, best first.
 
         Args:

@@ -37,7 +37,7 @@ class Sample(eqx.Module):
         """How messages refer to an item."""
         return f"item {item}" if self.names is None else f'"{self.names[item]}"'
 
-    def check_same_items(self, other: "Sample") -> None:
+    def check_same_items(self, other: Sample) -> None:
         """Refuse new data about other items than these, to which a model was fitted."""
         if other.num_items != self.num_items:
             raise ValueError(f"the model was fitted to {self.num_items} items, but the data have {other.num_items}.")

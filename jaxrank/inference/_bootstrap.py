@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,10 +17,8 @@ from jaxrank._core.indexing import add_at
 from jaxrank.data._rankings import as_rankings
 from jaxrank.inference._fit import Fit
 
-T = TypeVar("T")
 
-
-def bootstrap(key: PRNGKeyArray, fit_fn: Callable[[Any], T], data: Any, num_samples: int) -> T:
+def bootstrap[T](key: PRNGKeyArray, fit_fn: Callable[[Any], T], data: Any, num_samples: int) -> T:
     """Refit on resamples of whole rows, a few at a time, and stack the results on a leading axis.
 
     A row of weight `w` stands for `w` rows, each of which is resampled on its own. A resample without an estimate
@@ -50,7 +48,7 @@ def bootstrap(key: PRNGKeyArray, fit_fn: Callable[[Any], T], data: Any, num_samp
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
-def _bootstrap(fit_fn: Callable[[Any], T], num_samples: int, key: Array, data: Any) -> T:
+def _bootstrap[T](fit_fn: Callable[[Any], T], num_samples: int, key: Array, data: Any) -> T:
     def refit(key: Array) -> T:
         result = fit_fn(eqx.tree_at(lambda data: data.weights, data, _resample(key, data.weights)))
         return jax.tree.map(_without_rows, result, is_leaf=lambda x: isinstance(x, Fit))

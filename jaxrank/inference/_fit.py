@@ -4,7 +4,7 @@ import abc
 import enum
 import math
 from collections.abc import Callable
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import equinox as eqx
 import jax
@@ -15,8 +15,6 @@ from jaxtyping import Array, Bool, Float, Int32
 from jaxrank._core.checks import first_row
 from jaxrank._core.inputs import is_traced
 from jaxrank.inference._summary import Table, format_table
-
-Params = TypeVar("Params")
 
 
 class FitError(ValueError):
@@ -42,7 +40,7 @@ def has_estimate(status: Array) -> Array:
     return status <= int(Status.NOT_CONVERGED)
 
 
-class Fit(eqx.Module, Generic[Params]):
+class Fit[Params](eqx.Module):
     """A fitted model, which remembers its data and options. It is a pytree, and `vmap` stacks it.
 
     Attributes:

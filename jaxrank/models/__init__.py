@@ -2,22 +2,28 @@
 
 from jaxrank.models import (
     babington_smith,
+    bradley_terry,
     generalized_mallows,
     mallows,
     mallows_bradley_terry,
     mallows_two_parameter,
     plackett_luce,
     saturated,
+    thurstone,
+    thurstone_correlated,
     uniform,
 )
 
 __all__ = [
     "babington_smith",
+    "bradley_terry",
     "generalized_mallows",
     "mallows",
     "mallows_bradley_terry",
     "mallows_two_parameter",
     "plackett_luce",
     "saturated",
+    "thurstone",
+    "thurstone_correlated",
     "uniform",
 ]

@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -29,7 +29,7 @@ from jaxrank.models._rows import log_prob_of_rows, widened
 
 Objective = Callable[[Array], Array]
 
-Center: TypeAlias = Any
+type Center = Any
 """A rank vector, or None in a model that has no center."""
 
 
@@ -93,7 +93,7 @@ class Family(abc.ABC):
     def num_params(self, data: Rankings, x: Array, center: Center) -> Array:
         return self.identified(data, x, center).sum(dtype=jnp.int32)
 
-    def describe(self, fit: "FamilyFit") -> Table:
+    def describe(self, fit: FamilyFit) -> Table:
         notes = [] if fit.optimal is None else [f"center optimal={bool(fit.optimal)}"]
         notes += [f"penalty={float(fit.penalty):g}"] if fit.penalty > 0 else []
         return parameter_table(", ".join([self.title, *notes]), fit, fit.data.names, self.num_items)
@@ -139,7 +139,7 @@ class Family(abc.ABC):
         )
 
 
-def fit_family(family: Family, data: Rankings, penalty: ArrayLike = 0.0) -> "FamilyFit":
+def fit_family(family: Family, data: Rankings, penalty: ArrayLike = 0.0) -> FamilyFit:
     amount = inputs.as_array(penalty, "penalty")
     if amount.shape not in [(), data.weights.shape[:-1]]:
         raise ValueError(f"penalty must be one number per data set, but has shape {amount.shape}.")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+lazy from scipy.sparse import coo_array, csgraph
 
 from jaxrank._core.indexing import row_starts, take
 from jaxrank._core.lineup import Lineup
@@ -105,8 +106,6 @@ def _why(
     mutual: np.ndarray,
     takes_penalty: bool,
 ) -> str | None:
-    from scipy.sparse import coo_array, csgraph
-
     size = data.num_items
     lost = mutual | observed & (level > np.where(observed, level, len(item)).min(0))
     remedy = "Pass penalty=1.0 to shrink the scores" if takes_penalty else "Add rows that link the items"

@@ -1,7 +1,6 @@
 """How incomplete rankings are, which decides the cheapest way to sum over their completions."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,6 @@ from jaxrank._core.batching import anywhere
 from jaxrank._core.counting import count_tied_before, is_observed, sort_keys
 from jaxrank._core.inputs import Data, is_traced
 from jaxrank.data import Rankings
-
-T = TypeVar("T")
 
 FULL, TOP_K, TIED, MISSING = range(4)
 """Each kind includes those before it. A top-k list has a tie for last place only."""
@@ -36,7 +33,7 @@ def known_kind(ranks: Data, where: Data | None) -> Known:
     return int(kind), int(kind)
 
 
-def by_kind(keys: Array, known: Known, up_to: int, cheap: Callable[[], T], general: Callable[[], T]) -> T:
+def by_kind[T](keys: Array, known: Known, up_to: int, cheap: Callable[[], T], general: Callable[[], T]) -> T:
     """`cheap()` if no row is of a kind above `up_to`, or else `general()`. The choice holds for the whole batch."""
     if known[1] <= up_to or known[0] > up_to:
         return cheap() if known[1] <= up_to else general()

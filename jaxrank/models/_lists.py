@@ -23,7 +23,7 @@ class Lists(NamedTuple):
     tally: Tally
 
     @classmethod
-    def of(cls, data: Rankings, known: Lineup | None = None) -> "Lists":
+    def of(cls, data: Rankings, known: Lineup | None = None) -> Lists:
         """`known` is the result of `line_up`, if that is at hand."""
         width = data.ranks.shape[-1]
         if known is None:

@@ -17,7 +17,7 @@ class Frame(eqx.Module):
     correlation: Float[Array, "d d"]
 
     @classmethod
-    def of_data(cls, x: Precise, y: Precise, weights: Array, domain: str) -> "Frame":
+    def of_data(cls, x: Precise, y: Precise, weights: Array, domain: str) -> Frame:
         """Standardize, and take the smallest box or centered ball around the rows of positive weight."""
         used, share, anchor = weights[:, None] > 0, weights / weights.sum(), jnp.argmax(weights)
         x_origin = x.high[anchor].astype(weights.dtype)
@@ -37,7 +37,7 @@ class Frame(eqx.Module):
         return cls(x_map, y_map, region, jnp.matmul(share * z.T, z, precision="highest"))
 
     @classmethod
-    def of_limits(cls, size: int, response_range: Precise, domain: Precise, dtype: np.dtype) -> "Frame":
+    def of_limits(cls, size: int, response_range: Precise, domain: Precise, dtype: np.dtype) -> Frame:
         """Scale the covariates as if they were uniform on the box, or spread over the ball."""
         y_origin = response_range.high[0].astype(dtype)
         y_map, zeros = Response.straight(y_origin, *response_range.minus(y_origin)), jnp.zeros(size, dtype)

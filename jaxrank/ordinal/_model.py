@@ -94,7 +94,7 @@ class N3POM(eqx.Module):
         domain: str = "box",
         width: int = DEFAULT_WIDTH,
         num_intervals: int = DEFAULT_INTERVALS,
-    ) -> "N3POM":
+    ) -> N3POM:
         """An untrained model with the scaling and range of `[n, d]` and `[n]` data, near their linear fit.
 
         `domain` is `"box"` or `"ball"`: the smallest that holds every standardized row.

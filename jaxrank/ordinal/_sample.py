@@ -24,7 +24,7 @@ class Rows(NamedTuple):
     u: Array
     weights: Array
 
-    def least_squares(self, axes: "Axes") -> tuple[Array, Array, Array]:
+    def least_squares(self, axes: Axes) -> tuple[Array, Array, Array]:
         """The mean of `u`, its coefficients on `z`, and the standard deviation of what they leave."""
         share, whitening = self.weights / self.weights.sum(), axes.whitening()
         mean, white = jnp.sum(share * self.u), _product(self.z, whitening)
@@ -40,7 +40,7 @@ class Axes(NamedTuple):
     directions: Array
 
     @classmethod
-    def of(cls, rows: Rows) -> "Axes":
+    def of(cls, rows: Rows) -> Axes:
         scaled = jnp.sqrt(rows.weights / rows.weights.sum())[:, None] * rows.z
         return cls(*jnp.linalg.svd(jnp.where(jnp.isfinite(scaled), scaled, 0), full_matrices=False)[1:])
 
@@ -57,7 +57,7 @@ class Sample(NamedTuple):
     weights: Array | np.ndarray | None
 
     @classmethod
-    def of(cls, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> "Sample":
+    def of(cls, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Sample:
         sample = cls(Precise.of(x, "x"), Precise.of(y, "y"), None if weights is None else as_array(weights, "weights"))
         x_shape, y_shape = sample.x.high.shape, sample.y.high.shape
         if len(x_shape) != 2 or y_shape != x_shape[:1] or 0 in x_shape:

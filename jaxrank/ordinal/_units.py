@@ -17,7 +17,7 @@ class Precise(NamedTuple):
     low: Any = None
 
     @classmethod
-    def of(cls, value: ArrayLike, name: str, ndim: int = 0) -> "Precise":
+    def of(cls, value: ArrayLike, name: str, ndim: int = 0) -> Precise:
         array = as_array(value, name, ndim=ndim)
         if not would_round(array):
             return cls(array)

@@ -1,6 +1,7 @@
 """Say why comparisons have no finite estimate. Host only."""
 
 import numpy as np
+lazy from scipy.sparse import coo_array, csgraph
 
 from jaxrank._core.columns import Split
 from jaxrank.data import Comparisons
@@ -38,8 +39,6 @@ def why_no_estimate(data: Comparisons, davidson: bool, penalized: bool) -> str:
 
 def _why_confounded(size: int, first: np.ndarray, second: np.ndarray, values: np.ndarray) -> str | None:
     """Fit the covariates as differences of per-item numbers along a spanning tree, and see what is left."""
-    from scipy.sparse import coo_array, csgraph
-
     cells, rows = np.unique(first.astype(np.int64) * size + second, return_index=True)
     graph = coo_array((np.ones(len(rows)), (first[rows], second[rows])), shape=(size, size)).tocsr()
     order, parents = csgraph.breadth_first_order(graph, 0, directed=False)

@@ -33,7 +33,7 @@ class Pairs(NamedTuple):
     """The covariates in their basis, `[d, rows]`."""
 
     @classmethod
-    def of(cls, data: Comparisons, columns: Array | None, davidson: bool) -> "Pairs":
+    def of(cls, data: Comparisons, columns: Array | None, davidson: bool) -> Pairs:
         """From one data set. Without `davidson`, a draw is half a win and half a loss."""
         size, first, second = data.num_items, data.first, data.second
         if columns is None and 1 < size**2 <= len(first):

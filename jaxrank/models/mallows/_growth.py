@@ -9,7 +9,7 @@ import math
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from scipy.special import gammaln
+lazy from scipy.special import gammaln
 
 from jaxrank._core import threefry
 from jaxrank._core.choice import choose, column_sums

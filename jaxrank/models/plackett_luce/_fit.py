@@ -30,7 +30,7 @@ from jaxrank.models.plackett_luce._solver import Problem, estimate, feature_root
 
 def fit(
     data: Rankings | ArrayLike, *, ties: str = "exact", penalty: ArrayLike = 0.0, features: ArrayLike | None = None
-) -> "PlackettLuceFit":
+) -> PlackettLuceFit:
     """Estimate scores, centered to mean zero, from full, top-k, subset or tied rankings.
 
     Args:

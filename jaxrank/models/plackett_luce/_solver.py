@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,6 @@ from jaxrank.inference._estimate import Estimate, Inputs, as_tangent, move, solv
 from jaxrank.inference._newton import Local, centered
 from jaxrank.models._graph import strongly_connected
 from jaxrank.models._lists import Lists
-
-T = TypeVar("T")
 
 
 class Problem(NamedTuple):
@@ -112,7 +110,7 @@ def information(ties: str, tied: bool | None, data: Rankings, scores: Array) -> 
     return _on_path(assemble, ties, tied, lists)
 
 
-def _on_path(function: Callable[[str | None], T], ties: str, tied: bool | None, lists: Lists) -> T:
+def _on_path[T](function: Callable[[str | None], T], ties: str, tied: bool | None, lists: Lists) -> T:
     return luce.on_needed_path(function, ties, lists.lineup) if tied is None else function(ties if tied else None)
 
 

@@ -18,7 +18,7 @@ class Groups(NamedTuple):
     """The size of the group, or 0 for the last group and for items that were not observed."""
 
     @classmethod
-    def of(cls, ranks: Array, where: Array | None) -> "Groups":
+    def of(cls, ranks: Array, where: Array | None) -> Groups:
         keys = sort_keys(ranks, where)
         observed, width = is_observed(keys), keys.shape[-1]
         keys = jnp.where(observed, keys, jnp.iinfo(keys.dtype).max)

@@ -47,7 +47,7 @@ class Bounds(NamedTuple):
     """The largest inner tie group."""
 
     @classmethod
-    def of(cls, ranks: Data, where: Data | None) -> "Bounds":
+    def of(cls, ranks: Data, where: Data | None) -> Bounds:
         """As tight as concrete rows allow, but rounded up so that similar batches share their code."""
         size = ranks.shape[-1]
         width, depth, tie = size, size, size

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+lazy from scipy.stats import qmc
 
 from jaxrank.models.thurstone._noise import normal_log_cdf
 
@@ -22,8 +23,6 @@ _MAX_STEPS = 60
 @functools.lru_cache(64)
 def sobol_points(num_dimensions: int, num_points: int, seed: int) -> np.ndarray:
     """Scrambled, strictly between 0 and 1 also in float32, as `[dimension, point]`."""
-    from scipy.stats import qmc
-
     points = qmc.Sobol(num_dimensions, bits=23, seed=seed).random_base2(num_points.bit_length() - 1)
     return (points.T + 2.0**-24).astype(np.float32)
 

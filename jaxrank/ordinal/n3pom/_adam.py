@@ -1,16 +1,13 @@
 """Full-batch Adam, which unlike Newton's method is not troubled by the kinks of the certificate."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import optax
 from jax import Array, lax
 
-T = TypeVar("T")
 
-
-def descend(loss: Callable[[T], Array], start: T, rate: float, num_steps: int) -> T:
+def descend[T](loss: Callable[[T], Array], start: T, rate: float, num_steps: int) -> T:
     """The rate decays to 0 along a cosine."""
     optimizer = optax.adam(optax.cosine_decay_schedule(rate, num_steps), b2=0.99)
 

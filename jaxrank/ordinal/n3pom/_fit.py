@@ -41,7 +41,7 @@ def fit(
     width: int | None = None,
     num_steps: int | None = None,
     names: Iterable[object] | None = None,
-) -> "N3POMFit":
+) -> N3POMFit:
     """Fit an `N3POM`, found in the result's `params`, to a continuous response.
 
     Both methods take a fixed number of steps; `converged` says that they ended at a monotone model that is
