@@ -24,7 +24,7 @@ _CLOSED_FORMS = ("kendall", "hamming", "cayley")
 
 
 class NormalizerEstimate(NamedTuple):
-    """An estimate of `log Z`, and its Monte Carlo standard error."""
+    """An estimate of `log Z`, and its standard error."""
 
     estimate: Float[Array, "*batch"]
     standard_error: Float[Array, "*batch"]
@@ -124,4 +124,6 @@ def _stratified(log_weights: Array, distances: Array, strata: Array, change: Arr
     variance = jnp.sum((shares - means) ** 2 * counts / (counts - 1))
     mean = jnp.sum(shares * distances) / total
     reweighted = jnp.sum(shares * jnp.exp(-change * (distances - mean)))
-    return NormalizerEstimate(top - change * mean + jnp.log(reweighted), jnp.sqrt(variance) / total)
+    # Where the weights are all but equal, what is left is the rounding of their logs.
+    rounding = 4 * jnp.finfo(top.dtype).eps * jnp.maximum(jnp.abs(top), 1)
+    return NormalizerEstimate(top - change * mean + jnp.log(reweighted), jnp.hypot(jnp.sqrt(variance) / total, rounding))

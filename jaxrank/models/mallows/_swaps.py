@@ -46,19 +46,19 @@ def _run(parts: Mixture, seed: Array, components: Array, size: int, num_steps: i
         (ranks, components), (stream, span, shift) = state, step
         partner = jnp.where((item + shift) // span % 2 == 0, item + span, item - span)
         partner = jnp.where((partner >= 0) & (partner < size), partner, item)
-        uniforms, settings = (
-            threefry.uniform(seed, stream, (size + 2, len(components)), dtype),
-            parts.settings[components],
-        )
+        uniforms = threefry.uniform(seed, stream, (size + 2, len(components)), dtype)
+        settings = parts.settings[components]
 
         def log_factor(position: Array, owner: Array) -> Array:
             return parts.log_factor(settings, parts.metric.term((position - owner[:, None]).astype(dtype)))
 
-        # Both members of a pair decide alike. Barker's rule also leaves swaps undone when all are equally good.
+        # Barker's rule leaves some swaps undone even when all are equally good, so that the parity mixes.
         others = ranks[partner]
         stay = log_factor(ranks, item) + log_factor(others, partner)
         swap = log_factor(others, item) + log_factor(ranks, partner)
-        moved = jnp.where(uniforms[jnp.minimum(item, partner)] * (1 + jnp.exp(stay - swap)) < 1, others, ranks)
+        # One member decides for the pair: each one's own sums may round differently, which would repeat a rank.
+        decisions = lax.optimization_barrier(uniforms[:size] * (1 + jnp.exp(stay - swap)) < 1)
+        moved = jnp.where(decisions[jnp.minimum(item, partner)], others, ranks)
         if len(parts.settings) == 1:
             return (moved, components), None
 
