@@ -53,6 +53,7 @@ def minimize(
     lightest: Array,
     lower: Array | float = -jnp.inf,
     needed: Array | bool = True,
+    bar: Array | float = jnp.inf,
 ) -> Minimum:
     """Minimize by projected BFGS with Powell's damping.
 
@@ -64,6 +65,7 @@ def minimize(
             above 100, were that share one observation, has `Status.NO_ESTIMATE`.
         lower: The bounds.
         needed: If false, nothing is computed.
+        bar: The search is given up once four times the predicted fall would leave the loss above this.
     """
     eps = float(jnp.finfo(start.dtype).eps)
     acceptable, identity = 100, jnp.eye(len(start), dtype=start.dtype)
@@ -76,7 +78,9 @@ def minimize(
         return (state.size < 1) | (state.idle >= _PATIENCE)
 
     def running(state: _State) -> Array:
-        return needed & ~settled(state) & ~flat(state) & (state.num_steps < max_steps) & (state.length > eps)
+        hopeless = (state.num_steps > 2) & (state.value + 2 * jnp.sum(state.gradient * state.direction) > bar)
+        stuck = flat(state) | (state.num_steps >= max_steps) | (state.length <= eps)
+        return needed & ~(settled(state) | hopeless | stuck)
 
     def step(state: _State) -> _State:
         x = jnp.maximum(state.x + state.length * state.direction, lower)

@@ -76,8 +76,9 @@ class CenteredFamily(Family):
             best, turn, refused = state
             center = jnp.where(turn < 0, first, self.propose(turn % max(count, 1), data, best.center, best.x))
             fresh = (turn < 0) | jnp.any(center != best.center)
-            found = self.descend(self.loss(data, penalty, center), data, penalty, needed & fresh, best.x, curvature)
-            bar = self._merit(best, penalty)
+            bar = jnp.where(turn < 0, -jnp.inf, self._merit(best, penalty))
+            loss = self.loss(data, penalty, center)
+            found = self.descend(loss, data, penalty, needed & fresh, best.x, curvature, bar)
             better = (turn < 0) | (self._merit(found, penalty) > bar + margin * jnp.abs(bar))
             chosen = jax.tree.map(lambda *pair: jnp.where(better, *pair), found._replace(center=center), best)
             steps = best.num_steps + found.num_steps

@@ -123,13 +123,23 @@ class Family(abc.ABC):
         return self.descend(self.loss(data, penalty, None), data, penalty, needed, *self.start(data))
 
     def descend(
-        self, loss: Objective, data: Rankings, penalty: Array, needed: Array, start: Array, curvature: Array
+        self,
+        loss: Objective,
+        data: Rankings,
+        penalty: Array,
+        needed: Array,
+        start: Array,
+        curvature: Array,
+        to_beat: Array | float = -np.inf,
     ) -> Estimate:
+        """The descent stops early if the penalized log-likelihood will not reach `to_beat`."""
         total = data.weights.sum()
         lightest = jnp.min(data.weights, where=data.weights > 0, initial=jnp.inf)
         lightest = jnp.where(penalty > 0, jnp.minimum(lightest, penalty), lightest)
         curvature += penalty / total * jnp.eye(len(start), dtype=start.dtype)
-        x, value, status, num_steps = _bfgs.minimize(loss, start, curvature, lightest / total, self.lower, needed)
+        x, value, status, num_steps = _bfgs.minimize(
+            loss, start, curvature, lightest / total, self.lower, needed, -to_beat / total
+        )
         return Estimate(x, penalty / 2 * self.squares(x) - total * value, status, num_steps)
 
     def covariance(self, data: Rankings, penalty: Array, center: Center, x: Array) -> Array:

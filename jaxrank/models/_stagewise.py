@@ -83,7 +83,8 @@ class Terms(NamedTuple):
             before = is_observed(keys.T) & (keys.T[:, None] > keys.T)
             return self.table(_as_bits(before.swapaxes(1, 2)))[-1]
 
-        return _or_infinite(in_chunks(of_chunk, size * 2**size, least=16)(keys))
+        # The gradient's scatters pay for each subset, so rows go as many at a time as memory allows.
+        return _or_infinite(in_chunks(of_chunk, size * 2**size, least=64 if size <= 13 else 16)(keys))
 
     def _log_mass_of_top(self, keys: Array, table: Array) -> Array:
         """The listed items add their terms, and the table has the sum over the orders of the rest."""

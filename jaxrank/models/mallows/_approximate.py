@@ -126,4 +126,6 @@ def _stratified(log_weights: Array, distances: Array, strata: Array, change: Arr
     reweighted = jnp.sum(shares * jnp.exp(-change * (distances - mean)))
     # Where the weights are all but equal, what is left is the rounding of their logs.
     rounding = 4 * jnp.finfo(top.dtype).eps * jnp.maximum(jnp.abs(top), 1)
-    return NormalizerEstimate(top - change * mean + jnp.log(reweighted), jnp.hypot(jnp.sqrt(variance) / total, rounding))
+    return NormalizerEstimate(
+        top - change * mean + jnp.log(reweighted), jnp.hypot(jnp.sqrt(variance) / total, rounding)
+    )
