@@ -65,9 +65,24 @@ def overtaken(first, second):
     return np.array([np.sum((first > first[i]) & (second < second[i])) for i in np.argsort(first)[:3]])
 
 
+def mallows(metric, concentration):
+    def weights(ranking):
+        return np.exp(-concentration * oracles.distance(metric, ranking, CENTER))
+
+    return Case(models.mallows, (CENTER, concentration), {"metric": metric}, weights)
+
+
 RATES = np.array([1.1, 0.7, 0.9])
 CASES = [
     Case(models.uniform, (4,), weights=lambda r: 1),
+    mallows("kendall", 0.8),
+    mallows("footrule", 0.5),
+    mallows("spearman", 0.25),
+    mallows("euclidean", 0.9),
+    mallows("chebyshev", 1.2),
+    mallows("hamming", 0.7),
+    mallows("cayley", 1.0),
+    mallows("ulam", 1.3),
     Case(
         models.saturated,
         (LOGITS - np.log(np.exp(LOGITS).sum()),),
