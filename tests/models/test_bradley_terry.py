@@ -1,4 +1,6 @@
 import csv
+import runpy
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -7,8 +9,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import optimize, stats
 
-from jaxrank import FitError
-from jaxrank.data import Comparisons
+from jaxrank import Comparisons, FitError, inference
 from jaxrank.inference import Status
 from jaxrank.models import bradley_terry
 
@@ -58,7 +59,7 @@ def read(name, case):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "model", "x64"),
-    [*((name, model, False) for name in MODELS for model in MODELS[name]), ("england_2015_16", "davidson_home", True)],
+    [(name, model, x64) for name in MODELS for model in MODELS[name] for x64 in (False, True)],
     indirect=["x64"],
 )
 def test_reference(reference, name, model, x64):
@@ -87,6 +88,14 @@ def test_log_prob_follows_the_formulas():
             sides = law.logcdf([gap + 0.2, -gap - 0.2])
             result = bradley_terry.log_prob(data, [0, -gap], [0.1], link=link, draws="half")
             assert_allclose(result, [*sides, sides.mean()], rtol=1e-5, atol=1e-37)
+
+
+@pytest.mark.parametrize("options", [{"draw": 0.4}, {"draw": -30.0}, {"draw": 30.0}, {}, {"link": "probit"}])
+def test_the_outcomes_have_total_probability_one(rng, options):
+    outcomes = [1, 0, 0.5] if "draw" in options else [1, 0]
+    data = Comparisons(0, 1, outcomes, covariates=np.ones(len(outcomes)))
+    scores = rng.normal(size=(50, 2)) * np.geomspace(0.01, 1000, 50)[:, None]
+    assert_allclose(np.exp(bradley_terry.log_prob(data, scores, [0.3], **options)).sum(1), 1, rtol=1e-6)
 
 
 def test_log_prob_has_the_right_curvature_between_equals_and_a_gradient_without_draws():
@@ -243,6 +252,82 @@ def test_gradients_reach_weights_covariates_and_penalty(rng):
         point, change = (point[0] * (outcome != 0.5), *point[1:]), (1.0 * (outcome == 0.5), 0 * point[1], 0 * point[2])
         expected = (moved(point, change, 1e-6) - moved(point, change, 0))[:5] / 1e-6
         assert_allclose(along(point, change)[1][:5], expected, rtol=1e-3)
+
+
+@pytest.mark.slow
+def test_reverse_gradients_equal_finite_differences(rng):
+    data = games(BOTH_WAYS + record(0, 2, 1, 3))
+
+    def gap(weights, penalty):
+        rows = Comparisons(data.first, data.second, data.outcome, weights=weights, num_items=4)
+        return -jnp.diff(bradley_terry.fit(rows, link="probit", penalty=penalty).params.scores)[0]
+
+    both, weights, change = jax.jit(jax.value_and_grad(gap, (0, 1))), data.weights + 0.5, rng.normal(size=NUM_ROWS)
+    of_weights, of_penalty = both(weights, 1.0)[1]
+    steps = [0.01, -0.01]
+    assert_allclose(of_weights @ change, -np.diff([both(weights + h * change, 1.0)[0] for h in steps]) / 0.02, 2e-3)
+    assert_allclose(of_penalty, -np.diff([both(weights, 1 + h)[0] for h in steps]) / 0.02, 2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("link", "draw"), [("logit", -0.5), ("probit", -np.inf)])
+def test_vmapped_fits_recover_the_truth_and_their_intervals_cover_it(link, draw):
+    first, second = np.tile(np.nonzero(~np.eye(6, dtype=bool)), 20)
+    schedule = Comparisons(first, second, 1, covariates=np.ones(len(first)))
+    truth = bradley_terry.Params(np.linspace(-0.8, 0.8, 6), np.array([0.3]), draw)
+    seasons = bradley_terry.sample(jax.random.key(0), schedule, *truth, shape=(2000,), link=link)
+
+    def analyze(season):
+        fit = bradley_terry.fit(season, link=link)
+        return jnp.hstack(fit.params), jnp.hstack(fit.standard_errors)
+
+    estimates, errors = jax.jit(jax.vmap(analyze))(seasons)
+    free = np.isfinite(np.hstack(truth))
+    misses = np.asarray(estimates)[:, free] - np.hstack(truth)[free]
+    coverage = np.mean(np.abs(misses) < 1.96 * errors[:, free], axis=0)
+    assert np.all(np.abs(misses.mean(0)) < 0.2 * misses.std(0))
+    assert np.all((coverage > 0.93) & (coverage < 0.97))
+    for i in (0, 1000, 1999):
+        alone = bradley_terry.fit(jax.tree.map(lambda x, i=i: x[i], seasons), link=link)
+        assert_allclose(estimates[i], np.hstack(alone.params), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_resamples_may_lack_draws_or_an_estimate_and_have_their_own_errors():
+    data = games([*record(0, 1, 6, 2), (0, 1, 0.5, 1)], names="AB")
+
+    def analyze(resample):
+        fit = bradley_terry.fit(resample)
+        return fit, resample.weights[:3], fit.covariance[0, 0]
+
+    draws, counts, variances = inference.bootstrap(jax.random.key(0), analyze, data, 300)
+    wins, losses, levels = np.asarray(counts, float).T
+    exists = (wins > 0) & (losses > 0)
+    assert_array_equal(draws.converged, exists)
+    assert draws.num_failed == np.sum(~exists) > 10 and np.sum(exists & (levels == 0)) > 10
+    assert np.isnan(variances[~exists]).all()
+    wins, losses, levels = (x[exists] for x in (wins, losses, levels))
+    assert_allclose(2 * draws.params.scores[exists, 0], np.log(wins / losses), atol=1e-5)
+    assert_allclose(np.exp(draws.params.draw[exists]), levels / np.sqrt(wins * losses), rtol=1e-5)
+    assert_allclose(4 * variances[exists], 1 / wins + 1 / losses, rtol=1e-4)
+    bounds = np.array(inference.difference_intervals(draws))[:, 0, 1]
+    assert_allclose(bounds, np.quantile(np.log(wins / losses), [0.025, 0.975]), atol=1e-5)
+    assert_array_equal(inference.rank_intervals(draws), [[0, 0], [1, 1]])
+    with pytest.raises(ValueError, match="keep no rows"):
+        _ = draws.standard_errors
+
+
+@pytest.mark.slow
+def test_the_leaderboard_agrees_with_r():
+    """The values are those of a Poisson log-linear model in R's `glm`."""
+    names = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "leaderboard.py"))
+    fit, top, bottom = names["fit"], *map(names["teams"].index, ["Leicester City FC", "Aston Villa FC"])
+    assert_allclose(np.hstack(fit.params)[[top, bottom, -2, -1]], [1.800989, -2.273661, 0.378699, -0.058657], 1e-4)
+    assert_allclose(names["test"], [7.710397, stats.chi2.sf(7.710397, 1), 1], rtol=1e-3)
+    assert_allclose(names["win"] + names["level"] + names["loss"], 1, rtol=1e-6)
+    assert names["best"][top] == 0 and names["worst"][bottom] == 19 and names["worst"][top] < names["best"][bottom]
+    lines = [line.split() for line in fit.summary().splitlines()]
+    assert lines[4][0] == "Leicester" and lines[-1][-2:] == ["-0.05866", "0.1206"]
 
 
 def test_standard_errors_of_many_items_are_refused_and_the_fit_holds_no_square():

@@ -2,9 +2,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import stats
 
-from jaxrank import FitError, Rankings
+from jaxrank import FitError, Rankings, inference
 from jaxrank.models import plackett_luce
 from tests import oracles
 
@@ -17,11 +18,11 @@ def sample(rows):
 
 
 @pytest.mark.slow
-def test_reference(reference):
+def test_reference(reference, x64):
     case = reference("plackett_luce.json", "salad_features")
     features = np.loadtxt(case["data"].with_name("salad_features.csv"), delimiter=",", skiprows=1, usecols=(1, 2))
     fit = plackett_luce.fit(sample(np.loadtxt(case["data"], delimiter=",", skiprows=1)), features=features)
-    assert_allclose([fit.coefficients, fit.coefficient_errors], [case["coef"], case["se"]], rtol=1e-4)
+    assert_allclose([fit.coefficients, fit.coefficient_errors], [case["coef"], case["se"]], rtol=1e-6 if x64 else 1e-4)
     assert_allclose([fit.log_likelihood, fit.aic], [case["loglik"], 4 - 2 * case["loglik"]], rtol=1e-5)
     assert fit.summary().splitlines()[-2].split() == ["coefficients[0]", "3.274", "0.5765"]
 
@@ -80,3 +81,35 @@ def test_bad_features_name_the_cause():
     for features, message in [(FEATURES.T, "a row for each of 4"), (FEATURES * [1, np.nan], "features must be finite")]:
         with pytest.raises(ValueError, match=message):
             plackett_luce.fit(data, features=features)
+
+
+@pytest.mark.slow
+def test_resamples_have_their_own_coefficients_and_errors():
+    data = Rankings([[0, 1], [1, 0]], weights=[7, 2])
+
+    def analyze(resample):
+        fit = plackett_luce.fit(resample, features=[[5.0], [3.0]])
+        return fit, resample.weights, fit.coefficient_errors
+
+    draws, counts, errors = inference.bootstrap(jax.random.key(0), analyze, data, 200)
+    exists = np.all(counts > 0, axis=1)
+    assert_array_equal(draws.converged, exists)
+    assert draws.num_failed > 5 and np.isnan(errors[~exists]).all()
+    wins, losses = np.asarray(counts, float)[exists].T
+    assert_allclose(2 * draws.coefficients[exists, 0], np.log(wins / losses), atol=1e-5)
+    assert_allclose(4 * errors[exists, 0] ** 2, 1 / wins + 1 / losses, rtol=1e-4)
+    bounds = np.array(inference.difference_intervals(draws))[:, 0, 1]
+    assert_allclose(bounds, np.quantile(np.log(wins / losses), [0.025, 0.975]), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_intervals_and_the_test_against_free_scores():
+    data = sample(plackett_luce.sample(jax.random.key(0), FEATURES @ [4, 0.1], shape=(32,)))
+    fit, free = plackett_luce.fit(data, features=FEATURES), plackett_luce.fit(data)
+    gap = FEATURES[2] - FEATURES[3]
+    expected = stats.norm.interval(0.95, gap @ fit.coefficients, np.sqrt(gap @ fit.coefficient_covariance @ gap))
+    assert_allclose(np.array(inference.difference_intervals(fit))[:, 2, 3], expected, rtol=1e-4)
+    (best, worst), truth = inference.rank_intervals(fit), np.array([2, 1, 0, 3])
+    assert np.all((best <= truth) & (truth <= worst) & (worst - best < 3))
+    statistic = 2 * (free.log_prob(data) - fit.log_prob(data)).sum()
+    assert_allclose(inference.likelihood_ratio_test(fit, free), [statistic, stats.chi2.sf(statistic, 1), 1], atol=1e-4)
