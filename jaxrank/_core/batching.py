@@ -41,7 +41,7 @@ def in_chunks[T](kernel: Callable[..., T], cells_per_row: int, *, least: int = 1
             return kernel(*arrays)
         rows = jnp.arange(num_chunks * -(-num_rows // num_chunks)).reshape(num_chunks, -1) % num_rows
         result = jax.lax.map(lambda chunk: kernel(*jax.tree.map(lambda x: x[chunk], arrays)), rows)
-        return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:num_rows], result)
+        return jax.tree.map(lambda x: x.reshape(rows.size, *x.shape[2:])[:num_rows], result)
 
     return chunked
 
