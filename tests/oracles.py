@@ -1,6 +1,7 @@
 """Slow, plain implementations that share no code with the library."""
 
 import bisect
+import functools
 import itertools
 
 import jax
@@ -85,3 +86,18 @@ def check_derivatives(function, x):
     assert_allclose(np.sum(gradient * direction), exact[0], rtol=1e-9)
     for change, high, low in zip(exact, above, below, strict=True):
         assert_allclose(change, (high - low) / (2 * step), rtol=1e-5, atol=1e-6)
+
+
+@functools.cache
+def _distances_from_identity(metric, size):
+    full = all_rankings(size)
+    if metric == "kendall":
+        return full, discordant_pairs(full, full[0])
+    return full, np.array([distance(metric, full[0], ranks) for ranks in full], float)
+
+
+def distances_from(metric, center):
+    """To each of `all_rankings`. Relabeling the items changes no distance, so one list serves every center."""
+    full, values = _distances_from_identity(metric, len(center))
+    digits = len(center) ** np.arange(len(center))[::-1]
+    return values[np.searchsorted(full @ digits, full[:, np.argsort(center)] @ digits)]

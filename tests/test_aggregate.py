@@ -2,10 +2,13 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import optimize
 
 from jaxrank import Rankings, aggregate
+from jaxrank.models import mallows
 from tests import oracles, preflib
 
+SEARCHED = ["euclidean", "chebyshev", "cayley", "ulam"]
 CASES = ["dublin_west", "burlington", "skate", "ski_jumping", "tshirt", "web240", "cities"]
 
 
@@ -36,6 +39,51 @@ def test_short_lists_equal_masked_rows(rng, rule):
     short, masked = rule(Rankings(ranks, where=where, items=items)), rule(Rankings(wide, where=wide >= 0))
     assert_allclose(short.cost, masked.cost, rtol=1e-6)
     assert_array_equal(short.ranks, masked.ranks)
+
+
+@pytest.mark.parametrize("metric", ["footrule", "spearman", "hamming", *SEARCHED])
+def test_center_equals_enumeration(rng, metric):
+    full = oracles.all_rankings(5)
+    between = np.array([oracles.distances_from(metric, center) for center in full])
+    for trial in range(6):
+        (ranks, where), weights = oracles.incomplete_rankings(rng, 9, 5), rng.integers(0, 4, 9)
+        if trial % 2:
+            ranks, where = oracles.random_rankings(rng, 9, 5), where | True
+        completions = np.array([oracles.completes(full, *row) for row in zip(ranks, where, strict=True)])
+        costs = between @ (weights / completions.sum(1) @ completions)
+        result = aggregate.center(Rankings(ranks, where=where, weights=weights), metric=metric)
+        (found,) = costs[np.all(full == np.asarray(result.ranks), axis=1)]
+        assert_allclose([found, result.cost], costs.min(), rtol=1e-5)
+        assert result.optimal
+
+
+@pytest.mark.parametrize("metric", ["footrule", "hamming"])
+def test_long_assigned_centers_equal_scipys(rng, metric):
+    rows = oracles.random_rankings(rng, 50, 80)
+    moves = np.abs(rows[:, :, None] - np.arange(80))
+    costs = np.sum(moves if metric == "footrule" else moves > 0, axis=0)
+    result = aggregate.center(rows, metric=metric)
+    best = costs[optimize.linear_sum_assignment(costs)].sum()
+    assert result.optimal and result.cost == costs[np.arange(80), result.ranks].sum() == best
+
+
+@pytest.mark.parametrize("metric", SEARCHED)
+def test_a_searched_center_is_no_worse_than_the_truth_and_is_not_called_optimal(rng, metric):
+    truth, rate = rng.permutation(12), {"euclidean": 0.5, "chebyshev": 0.9, "cayley": 1.2, "ulam": 1.5}[metric]
+    rows = np.asarray(mallows.sample(jax.random.key(0), truth, rate, shape=(60,), metric=metric))
+    result = aggregate.center(rows, metric=metric)
+    found, true = (sum(oracles.distance(metric, row, c) for row in rows) for c in (np.asarray(result.ranks), truth))
+    assert_allclose(result.cost, found, rtol=1e-6)
+    assert found <= true and not result.optimal
+    unanimous = aggregate.center(np.tile(rows[0], (60, 1)), metric=metric)
+    assert unanimous.optimal and unanimous.cost == 0
+
+
+def test_center_refuses_what_is_past_its_limits():
+    with pytest.raises(ValueError, match=r"beyond 8 items.*needs full rankings"):
+        aggregate.center([np.arange(9) // 2], metric="ulam")
+    with pytest.raises(ValueError, match=r"limited to 2000 items.*borda"):
+        aggregate.center([np.arange(2001)], metric="footrule")
 
 
 def test_kemeny_is_exact_to_sixteen_items_and_says_when_it_is_not(rng):

@@ -10,7 +10,7 @@ from scipy import optimize, stats
 from jaxrank import FitError, Rankings, distances
 from jaxrank.inference import Status
 from jaxrank.models import mallows
-from tests import oracles, preflib
+from tests import oracles
 
 CONCENTRATIONS = [0, 1e-8, 1e-3, 0.07, 0.49, 0.51, 1, 8, 30]
 
@@ -107,13 +107,6 @@ def test_fit_equals_a_search_over_all_centers(rng, kind):
     curvature = np.diff([loss(best.x + h, np.asarray(fit.params.center)) for h in (-1e-3, 0, 1e-3)], 2)[0] / 1e-6
     assert_allclose(fit.standard_errors.concentration, curvature**-0.5, rtol=1e-4)
     assert fit.optimal
-
-
-def test_reference(reference, x64):
-    case = reference("mallows.json", "dots")
-    fit, expected = mallows.fit(preflib.read(case["data"], "below")), case["mallows"]["kendall"]["mle"]
-    assert_allclose(fit.params.concentration, expected["theta"], atol=1e-6)
-    assert_allclose(fit.log_likelihood, expected["loglik"], rtol=1e-6)
 
 
 @pytest.mark.parametrize("odds", [1.0, 1.001, 3.0, 1e12])

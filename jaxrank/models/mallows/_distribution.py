@@ -67,8 +67,10 @@ def log_prob(
     keys, mask, mode = (inputs.as_keys(ranks, "ranks"), inputs.as_mask(where), inputs.as_indices(center, "center"))
     check_metric(metric, size := inputs.common_shape(mask, ranks=keys, center=mode)[-1])
     rate = inputs.as_array(concentration, "concentration")
+    known = _likelihood.known_rows(keys, mask)
+    covered = known[0] <= _likelihood.highest_kind(metric, size)
     return report(
-        _log_prob(metric, _likelihood.known_rows(keys, mask), keys, mode, rate, mask),
+        _log_prob(metric, known, keys, mode, rate, mask) if covered else (rate, jnp.array(False)),
         bad_ranks(ranks, where),
         not_permutation(center, "center"),
         bad_concentration(concentration),

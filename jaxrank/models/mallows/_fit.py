@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank._core.batching import anywhere
+from jaxrank._core.checks import report
 from jaxrank._core.counting import places
 from jaxrank._core.inputs import ArrayLike
 from jaxrank._core.sums import Tally
@@ -50,7 +51,10 @@ def fit(data: Rankings | ArrayLike, *, metric: str = "kendall") -> FamilyFit:
     check_metric(metric, data.num_items)
     _center.check_size(metric, data.num_items)
     data = widened(data)
-    return fit_family(_Family(data.num_items, _likelihood.known_rows(data.ranks, data.where), metric), data)
+    family = _Family(data.num_items, _likelihood.known_rows(data.ranks, data.where), metric)
+    if family.known[0] > _likelihood.highest_kind(metric, data.num_items):  # Refuse before the solver is compiled.
+        report((None, _covers(family, data)), data.why_unusable, lambda: family.why_not_covered(data))
+    return fit_family(family, data)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -159,6 +163,9 @@ class _Family(CenteredFamily):
         estimate, value = _minimize(loss, total.dtype)
         status, num_steps = status_of(jnp.array(True), consensus.cost > 0), jnp.int32(_BISECTIONS + _NEWTON_STEPS)
         return Estimate(estimate[None], -total * value, status, num_steps, consensus.ranks, consensus.optimal)
+
+
+_covers = jax.jit(_Family.covers, static_argnums=0)
 
 
 def _minimize(loss: Objective, dtype: jnp.dtype) -> tuple[Array, Array]:
