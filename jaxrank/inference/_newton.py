@@ -70,6 +70,11 @@ def minimize(
     def running(state: _State) -> Array:
         return needed & ~state.at.converged & ~state.failed & (state.at.num_steps < _MAX_STEPS)
 
+    def magnitudes(x: Array) -> Array:
+        # One outlying covariate value makes its coefficient huge, which must not loosen the tests of the scores.
+        is_score = lax.iota(jnp.int32, x.shape[1]) < num_scores
+        return jnp.where(is_score, _largest(only_scores(x, num_scores)), _largest(x))
+
     def doubted(state: _State, local: Local) -> _State:
         # A link across a wide gap in the scores is weaker than its weight.
         weakest = lightest * jnp.exp(jnp.minimum(0, 4 - _largest(state.at.x)))
@@ -86,9 +91,9 @@ def minimize(
 
     def probed(state: _State, local: Local, response: Array) -> _State:
         # The typical rounding error of the minimizer, as a share of what is allowed.
-        error = eps / 4 * _largest(response) / (tolerance + 1000 * eps * _largest(state.at.x))
+        error = eps / 4 * _largest(response / (tolerance + 1000 * eps * magnitudes(state.at.x)))
         # Items too light to register in the norms of conjugate gradients must be at rest too.
-        allowed = tolerance + 100 * eps * _largest(state.at.x)
+        allowed = tolerance + 100 * eps * magnitudes(state.at.x)
         at_rest = jnp.all(jnp.abs(local.gradient) < allowed * local.diagonal, axis=1, keepdims=True)
         failed = ~(at_rest & (error < 1))
         at = state.at._replace(converged=~failed & ((state.probes_left == 1) | (error < 1e-3)))
@@ -102,9 +107,11 @@ def minimize(
         lower = (_dot(local.gradient, state.direction) <= 0) | (local.value <= state.at.value * (1 + 16 * eps))
         accepted = running(state) & jnp.isfinite(local.value) & (lower | probing)
         noise = lax.cond(jnp.any(probing & accepted), lambda: _worst_noise(local, state.direction), lambda: x)
-        target, rough_above = jnp.where(probing, noise, -local.gradient), jnp.where(probing, jnp.inf, tolerance)
+        # A huge coefficient cannot be resolved to the absolute tolerance, so its steps are measured against it.
+        units = jnp.maximum(1, tolerance * jnp.abs(x - only_scores(x, num_scores)))
+        target, rough_above = jnp.where(probing, noise, -local.gradient), jnp.where(probing, jnp.inf, tolerance * units)
         direction, solved, singular = conjugate_gradients(local, target, accepted, rough_above)
-        size = _largest(direction)
+        size = _largest(direction / units)
         at_noise_floor = (size < tolerance * _largest(x)) & (size > 0.9 * state.last_size) & (size < 0.1)
         done = solved & ((size < tolerance) | at_noise_floor)
         # The last step is taken without another evaluation, its value read off the quadratic model.
@@ -112,7 +119,7 @@ def minimize(
         num_steps = state.at.num_steps + running(state)
         at = Solution(jnp.where(done, x + direction, x), value, done, num_steps)
         radius = jnp.where(state.length < 1, 4 * state.length * _largest(state.direction), state.radius)
-        length, last_size = jnp.minimum(1, radius / size), jnp.where(solved, size, jnp.inf)
+        length, last_size = jnp.minimum(1, radius / _largest(direction)), jnp.where(solved, size, jnp.inf)
         onward = state._replace(at=at, direction=direction, length=length, radius=radius, last_size=last_size)
         onward = _select(probing, probed(state, local, direction), doubted(onward, local))
         if num_scores < start.shape[1]:
@@ -136,7 +143,7 @@ def conjugate_gradients(
     """Solve `hessian @ x = target` for centered scores. Also says whether that was done to rounding error, and
     whether it stopped at a change of the coefficients that has no curvature.
 
-    With `rough_above`, `target` is a gradient, and a step longer than that is solved only roughly.
+    With `rough_above`, `target` is a gradient, and a step that passes it in some entry is solved only roughly.
     """
     eps = float(jnp.finfo(target.dtype).eps)
     diagonal = jnp.maximum(local.diagonal, float(jnp.finfo(target.dtype).tiny) ** 0.5)
@@ -157,7 +164,7 @@ def conjugate_gradients(
         unfinished = needed & ~singular & (size > floor) & (count < 20 + 4 * x.shape[1])
         if rough_above is None:
             return unfinished
-        return unfinished & ((size > 0.01 * initial) | (_largest(x) < rough_above))
+        return unfinished & ((size > 0.01 * initial) | jnp.all(jnp.abs(x) < rough_above, axis=1, keepdims=True))
 
     def step(state: tuple) -> tuple:
         x, residual, direction, size, singular, count = state

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 from jaxrank import Comparisons, FitError, inference
 from jaxrank.inference import Status
@@ -161,6 +161,20 @@ def test_the_unit_and_origin_of_a_covariate_change_nothing(rng, scale, offset):
     assert_allclose(fit.params.advantage[0] * scale, expected.params.advantage[0], rtol=1e-4)
     assert_allclose(fit.standard_errors.advantage[0] * scale, expected.standard_errors.advantage[0], rtol=1e-4)
     assert_allclose(fit.log_prob(moved), bradley_terry.log_prob(plain, *expected.params), atol=1e-5)
+
+
+@pytest.mark.slow
+def test_covariates_may_span_many_orders_of_magnitude(rng):
+    shape = 30, 2000
+    first, covariates = rng.integers(0, 4, shape), rng.choice([-1, 1], (*shape, 2)) * rng.lognormal(0, 5, (*shape, 2))
+    second = (first + rng.integers(1, 4, shape)) % 4
+    outcome = covariates @ [0.5, 0.3] + rng.logistic(size=shape) > 0
+    fits = bradley_terry.fit(Comparisons(first, second, 1.0 * outcome, covariates=covariates))
+    design = np.concatenate([np.eye(4)[first] - np.eye(4)[second], covariates], axis=-1)
+    chances = special.expit(np.matvec(design, np.hstack(fits.params[:2])))
+    information = design.mT @ (design * (chances * (1 - chances))[..., None])
+    newton_steps = np.matvec(np.linalg.pinv(information, rcond=1e-12), np.vecmat(outcome - chances, design))
+    assert_allclose(newton_steps, 0, atol=1e-4)
 
 
 CYCLE = [(0, 1), (1, 2), (2, 3), (3, 0)]

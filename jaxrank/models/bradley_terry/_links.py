@@ -6,6 +6,7 @@ Each formula is written for the favorite and the underdog, so that no small chan
 import math
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.scipy.special import erfcx
@@ -60,16 +61,19 @@ def terms(link: str, lead: Array, draw: Array | None, counts: Outcomes, *, expec
         bends = _sided(lead, favorite * (favorite + gap), jnp.clip(underdog * (underdog - gap), 0.5, 1))
         curvature = (counts.win + counts.loss) * win * loss if expected else _weighted(counts, bends)
         return Terms(-_weighted(counts, _sided(lead, *logs)), counts.loss * loss - counts.win * win, curvature)
-    root = jnp.exp(-gap / 2)
-    level = 0 if draw is None else jnp.exp(draw) * root
-    others = root**2 + level
-    p, q, _ = _sided(lead, 1 / (1 + others), root**2 / (1 + others))
-    surprise = jnp.log1p(others)
-    value = _weighted(counts, _sided(lead, surprise, surprise + gap))
     decided = counts.win + counts.loss
     if draw is None or counts.draw is None:
-        return Terms(value, counts.loss * p - counts.win * q, decided * p * q)
-    r, total = level / (1 + others), decided + counts.draw
+        # XLA writes out each quotient and exponential that has several uses, so everything follows from one.
+        upset = jax.nn.sigmoid(-gap)
+        p, q, _ = _sided(lead, 1 - upset, upset)
+        value = jnp.where(lead >= 0, counts.loss, counts.win) * gap - decided * jnp.log1p(-upset)
+        return Terms(value, counts.loss * p - counts.win * q, decided * upset * (1 - upset))
+    root = jnp.exp(-gap / 2)
+    level = jnp.exp(draw) * root
+    others = root**2 + level
+    favorite, surprise = 1 / (1 + others), jnp.log1p(others)
+    (p, q, _), r = _sided(lead, favorite, root**2 * favorite), level * favorite
+    value, total = _weighted(counts, _sided(lead, surprise, surprise + gap)), decided + counts.draw
     return Terms(
         value + counts.draw * (surprise + gap / 2 - jnp.where(draw == -jnp.inf, 0, draw)),
         counts.loss * (p + r / 2) - counts.win * (q + r / 2) + counts.draw * (p - q) / 2,
