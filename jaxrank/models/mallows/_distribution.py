@@ -70,7 +70,7 @@ def log_prob(
     known = _likelihood.known_rows(keys, mask)
     covered = known[0] <= _likelihood.highest_kind(metric, size)
     return report(
-        _log_prob(metric, known, keys, mode, rate, mask) if covered else (rate, jnp.array(False)),
+        _log_prob(metric, known, keys, mode, rate, mask) if covered else mark(jnp.zeros(()), jnp.array(False)),
         bad_ranks(ranks, where),
         not_permutation(center, "center"),
         bad_concentration(concentration),
