@@ -90,7 +90,7 @@ class _Loss:
     def rough_scores(self, counts: Outcomes, penalty: Array) -> Array:
         """The log-odds of each item's record, kept finite. Starting there saves two Newton steps in seven."""
         first, second = self.sides
-        margin, games = counts.win - counts.loss, sum(x for x in counts if x is not None)
+        margin, games = counts.win - counts.loss, functools.reduce(jnp.add, jax.tree.leaves(counts))
         games = first.total(games) + second.total(games) + 4 * penalty
         share = jnp.nan_to_num((first.total(margin) - second.total(margin)) / games, posinf=0, neginf=0)
         return centered(jnp.arctanh(0.98 * share)) * (2 if self.link == "logit" else 1.2)
