@@ -19,7 +19,7 @@ from jax import Array, lax
 from jaxrank._core.costly_rows import costly_rows
 from jaxrank._core.inputs import Data, is_traced
 from jaxrank.models.thurstone._grid import Grid, place_nodes
-from jaxrank.models.thurstone._groups import Groups
+from jaxrank.models.thurstone._groups import Groups, inner_ties
 from jaxrank.models.thurstone._noise import NOISES, Noise
 from jaxrank.models.thurstone._rule import log_running_integral
 
@@ -48,12 +48,22 @@ class Bounds(NamedTuple):
 
     @classmethod
     def of(cls, ranks: Data, where: Data | None) -> Bounds:
-        """As tight as concrete rows allow, but rounded up so that similar batches share their code."""
+        """As tight as concrete rows allow, but rounded up so that similar batches share their code.
+
+        Raises:
+            ValueError: If concrete rows are past the limits.
+        """
         size = ranks.shape[-1]
         width, depth, tie = size, size, size
-        if not is_traced(ranks, where) and not is_traced(found := _extremes(ranks, where)):
-            width, depth, tie = np.asarray(found).tolist()
-        tie = min(tie, 8 if width <= 64 else 4)
+        if concrete := not is_traced(ranks, where):
+            ties = inner_ties(ranks, where)
+            depth, tie = int(np.count_nonzero(ties, 1).max(initial=1)), int(ties.max(initial=1))
+            if where is not None:
+                width = int(np.broadcast_to(where, (*where.shape[:-1], size)).sum(-1).max(initial=1))
+        largest_tie = 8 if width <= 64 else 4
+        if concrete and (depth > MAX_RANKED or tie > largest_tie):
+            raise ValueError(LIMITS)
+        tie = 1 if tie == 1 else 4 if tie <= 4 else largest_tie
         if size <= _SHORT:
             width, depth = size, size
         width = min(size, 1 << (width - 1).bit_length())
@@ -62,12 +72,6 @@ class Bounds(NamedTuple):
 
     def admit(self, groups: Groups) -> Array:
         return (groups.depth <= self.depth) & (groups.size.max(-1) <= self.tie)
-
-
-@jax.jit
-def _extremes(ranks: Array, where: Array | None) -> Array:
-    groups = Groups.of(ranks, where)
-    return jnp.stack([x.max(initial=1) for x in (groups.observed.sum(-1), groups.depth, groups.size)])
 
 
 def log_integral(noise: str, bounds: Bounds, scores: Array, scale: Array, groups: Groups, needed: Array) -> Array:

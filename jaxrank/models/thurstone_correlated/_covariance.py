@@ -48,7 +48,8 @@ def checked(covariance: Array, where: Array | None) -> tuple[Array, Array]:
 
 def bad_covariance(covariance: Data, where: Data | None) -> Cause:
     def cause() -> str | None:
-        matrix = jnp.asarray(on_host(covariance), inputs.float_dtype(covariance))
+        matrix = jnp.asarray(on_host(covariance))
+        matrix = matrix.astype(inputs.float_dtype(matrix))
         passed = np.asarray(checked(matrix, None if where is None else jnp.asarray(where))[1])
         if passed.all():
             return None

@@ -14,7 +14,7 @@ from jaxrank._core.checks import bad_ranks, mark, report, spoil, valid_ranks
 from jaxrank._core.inputs import ArrayLike
 from jaxrank._core.noise import draw
 from jaxrank.models.thurstone._distribution import bad_scores, sort_utilities
-from jaxrank.models.thurstone._groups import Groups
+from jaxrank.models.thurstone._groups import Groups, without_repeats
 from jaxrank.models.thurstone_correlated._covariance import as_covariance, bad_covariance, checked
 from jaxrank.models.thurstone_correlated._likelihood import LIMIT, log_likelihood, most_orders, num_orders
 from jaxrank.models.thurstone_correlated._orthant import sobol_points
@@ -115,18 +115,20 @@ def _log_prob(
     error: bool, num_points: int, bound: int, ranks: Array, scores: Array, covariance: Array, where: Array | None
 ) -> tuple[Array, Array]:
     dtype, size = inputs.float_dtype(scores, covariance), scores.shape[-1]
+    shared = scores.size == size and covariance.size == size**2
     scores = (scores if where is None else jnp.where(where, scores, 0)).astype(dtype)
     covariance, passed = checked(covariance.astype(dtype), where)
+    params = lax.stop_gradient((scores, covariance)) if error else (scores, covariance)
     ok = valid_ranks(ranks, where) & jnp.isfinite(scores).all(-1) & passed.all(-1)
     groups = Groups(*(jnp.broadcast_to(x, (*ok.shape, size)) for x in Groups.of(ranks, where)))
     ok &= num_orders(groups) <= bound
     points = np.stack([sobol_points(size - 1, num_points, seed) for seed in range(_NUM_SCRAMBLES if error else 1)])
 
     def estimate(points: inputs.Data) -> Array:
-        return log_likelihood(bound, points, scores, covariance, groups, ok)
+        of_rows = functools.partial(log_likelihood, bound, points, *params)
+        return without_repeats(of_rows, groups, ok) if shared else of_rows(groups, ok)
 
     if error:
-        scores, covariance = lax.stop_gradient((scores, covariance))
         return mark(lax.map(estimate, jnp.asarray(points)).std(0, ddof=1), ok)
     value = estimate(points[0])
     return mark(value - lax.stop_gradient(jnp.maximum(value, 0)), ok)

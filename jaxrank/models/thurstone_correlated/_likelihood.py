@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxrank._core.costly_rows import costly_rows
 from jaxrank._core.inputs import Data, is_traced
-from jaxrank.models.thurstone._groups import Groups
+from jaxrank.models.thurstone._groups import Groups, inner_ties
 from jaxrank.models.thurstone_correlated._orthant import log_orthant
 
 MAX_ORDERS = 720
@@ -28,15 +28,14 @@ def num_orders(groups: Groups) -> Array:
 
 
 def most_orders(ranks: Data, where: Data | None) -> int:
-    """A static bound, which is tight for concrete rows."""
-    if is_traced(ranks, where) or is_traced(found := _most_orders(ranks, where)):
-        return math.factorial(min(ranks.shape[-1] - 1, 6))
-    return min(int(found), MAX_ORDERS)
-
-
-@jax.jit
-def _most_orders(ranks: Array, where: Array | None) -> Array:
-    return num_orders(Groups.of(ranks, where)).max(initial=1)
+    """A static bound: 1 for concrete rows without inner ties. Concrete rows past the limit raise."""
+    most = math.factorial(min(ranks.shape[-1] - 1, 6))
+    if is_traced(ranks, where):
+        return most
+    found = np.maximum(inner_ties(ranks, where), 1.0).prod(1).max(initial=1)
+    if found > MAX_ORDERS:
+        raise ValueError(LIMIT)
+    return 1 if found == 1 else most
 
 
 def log_likelihood(bound: int, points: Data, scores: Array, covariance: Array, groups: Groups, needed: Array) -> Array:
