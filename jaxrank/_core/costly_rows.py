@@ -17,14 +17,14 @@ from jaxrank._core.batching import stacked
 Kernel = Callable[[Array, Any], Array]
 
 
-def costly_rows(kernel: Kernel, x: Array, facts: Any, needed: Array, cells_per_row: int) -> Array:
+def costly_rows(kernel: Kernel, x: Array, facts: Any, needed: Array, cells_per_row: int, least: int = 1) -> Array:
     """`kernel(x, facts)` in the needed rows and 0 in the others, differentiable in `x` to any order.
 
     The kernel maps `[n, d]` floats, and a tree of `[n, ...]` integers or flags, to one number per row.
-    Here the rows may lie along any number of axes: those of `needed`.
+    Here the rows may lie along any number of axes: those of `needed`. A chunk has at least `least` rows.
     """
     budget = 2**14 if jax.default_backend() == "cpu" else 2**22
-    width = 1 << (max(8, budget // cells_per_row).bit_length() - 1)
+    width = 1 << (max(least, budget // cells_per_row).bit_length() - 1)
 
     @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
     def derivatives(order: int, x: Array, facts: Any, needed: Array) -> list[Array]:

@@ -15,9 +15,12 @@ from jaxrank._core.counting import places, sort_keys
 from jaxrank._core.inputs import ArrayLike, Data
 from jaxrank._core.noise import draw
 from jaxrank.models.plackett_luce._distribution import _close_gaps
-from jaxrank.models.thurstone._groups import Groups
+from jaxrank.models.thurstone._groups import Groups, without_repeats
 from jaxrank.models.thurstone._integral import LIMITS, Bounds, log_integral
 from jaxrank.models.thurstone._noise import NOISES
+
+# Too few to repay compiling the search for repeats.
+_FEW_ROWS = 256
 
 
 class Params(NamedTuple):
@@ -119,7 +122,7 @@ def _bad_scale(scale: ArrayLike, where: ArrayLike | None = None) -> Cause:
 def _log_prob(
     noise: str, bounds: Bounds | None, ranks: Array, scores: Array, scale: Array, where: Array | None
 ) -> tuple[Array, Array]:
-    dtype = inputs.float_dtype(scores, scale)
+    dtype, shared = inputs.float_dtype(scores, scale), all(x.size == x.shape[-1] for x in (scores, scale))
     scores, scale = scores.astype(dtype), scale.astype(dtype)
     if where is not None:
         scores, scale = jnp.where(where, scores, 0), jnp.where(where, scale, 1) if scale.shape[-1] > 1 else scale
@@ -131,7 +134,8 @@ def _log_prob(
         return mark(luce.log_likelihood((scores - offset) / scale, sort_keys(ranks, where), "exact"), ok)
     groups = Groups(*(jnp.broadcast_to(x, (*ok.shape, x.shape[-1])) for x in Groups.of(ranks, where)))
     ok &= bounds.admit(groups)
-    return mark(log_integral(noise, bounds, scores, scale, groups, ok), ok)
+    of_rows = functools.partial(log_integral, noise, bounds, scores, scale)
+    return mark(without_repeats(of_rows, groups, ok) if shared and ok.size > _FEW_ROWS else of_rows(groups, ok), ok)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1))

@@ -87,7 +87,7 @@ def log_integral(noise: str, bounds: Bounds, scores: Array, scale: Array, groups
 
     def run(tie: int, rows: Array) -> Array:
         kernel = functools.partial(_log_integral, NOISES[noise], bounds._replace(tie=tie), num_centers, num_nodes)
-        return costly_rows(kernel, x, groups, needed & rows, num_nodes * -(-tie // 2))
+        return costly_rows(kernel, x, groups, needed & rows, num_nodes * -(-tie // 2), least=8)
 
     value = run(1, ~tied) + (run(bounds.tie, tied) if bounds.tie > 1 else 0)
     return value - lax.stop_gradient(jnp.maximum(value, 0))

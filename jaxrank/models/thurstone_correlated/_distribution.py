@@ -40,7 +40,8 @@ def log_prob(
     """The log-probability of a ranking; for an incomplete one, of all its completions together.
 
     It is a quasi-Monte Carlo estimate on fixed points, so it is deterministic and differentiable.
-    `log_prob_error` measures its error.
+    By default its error is about 2e-5 for 4 items, 1e-3 for 10 and 1e-2 for 50 at correlations of 0.9, and
+    smaller at weaker ones. `log_prob_error` measures it for each row.
 
     Args:
         ranks: Lower is better, and equal values are ties, of up to 50 items. The last tie group can have any

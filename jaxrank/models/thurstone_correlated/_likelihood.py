@@ -46,7 +46,7 @@ def log_likelihood(bound: int, points: Data, scores: Array, covariance: Array, g
     if size == 1:
         return jnp.where(False, x[..., 0], 0)
     kernel = functools.partial(_sum_over_orders, bound, points)
-    return costly_rows(kernel, x, groups, needed & (groups.depth > 0), points.shape[1])
+    return costly_rows(kernel, x, groups, needed & (groups.depth > 0), points.size)
 
 
 def _sum_over_orders(bound: int, points: Data, x: Array, groups: Groups) -> Array:

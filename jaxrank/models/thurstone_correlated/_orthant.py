@@ -34,21 +34,26 @@ def log_orthant(mean: Array, factor: Array, points: Array) -> Array:
     tilts = _minimax_tilts(mean, mixing)
 
     def draw(state: tuple[Array, Array], variable: tuple[Array, ...]) -> tuple[tuple[Array, Array], None]:
-        (levels, log_weight), (index, column, tilt, uniform) = state, variable
-        level = levels[index] + tilt
+        (draws, log_weight), (index, mean, row, tilt, uniform) = state, variable
+        level = mean + tilt + jnp.matmul(row, draws, precision="highest")
         log_kept, _ = normal_log_cdf(level)
         noise = _cut_normal(level, log_kept, uniform)
-        return (levels + column[:, None] * (tilt + noise), log_weight + log_kept - tilt * (noise + tilt / 2)), None
+        draws = lax.dynamic_update_index_in_dim(draws, tilt + noise, index, 0)
+        return (draws, log_weight + log_kept - tilt * (noise + tilt / 2)), None
 
-    start = jnp.broadcast_to(mean[:, None], points.shape), jnp.zeros_like(points[0])
-    (_, log_weight), _ = lax.scan(draw, start, (jnp.arange(len(mean)), mixing.T, tilts, points))
+    start = jnp.zeros_like(points), jnp.zeros_like(points[0])
+    (_, log_weight), _ = lax.scan(draw, start, (jnp.arange(len(mean)), mean, mixing, tilts, points))
     return jax.nn.logsumexp(log_weight) - math.log(len(log_weight))
 
 
+@jax.custom_jvp
 def _cut_normal(level: Array, log_kept: Array, uniform: Array) -> Array:
-    """The standard normal above `-level` that leaves the share `uniform` of that law above itself."""
+    """The standard normal above `-level` that leaves the share `uniform` of that law above itself.
+
+    `log_kept` must be `log Φ(level)`.
+    """
     in_tail = level < -_TAIL
-    near = -_normal_quantile(uniform * jnp.exp(jnp.where(in_tail, 0, log_kept)))
+    near = -jax.scipy.special.ndtri(uniform * jnp.exp(jnp.where(in_tail, 0, log_kept)))
     # Out there the tail area is close to φ(x) / (x + 1 / x), which one fixed-point step inverts.
     cut = jnp.where(in_tail, -level, _TAIL)
     square = cut**2 - 2 * jnp.log(uniform)
@@ -56,16 +61,14 @@ def _cut_normal(level: Array, log_kept: Array, uniform: Array) -> Array:
     return jnp.where(in_tail, far, near)
 
 
-@jax.custom_jvp
-def _normal_quantile(p: Array) -> Array:
-    return jax.scipy.special.ndtri(p)
-
-
-@_normal_quantile.defjvp
-def _(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    """One product, where differentiating the rational approximations would take hundreds."""
-    x = _normal_quantile(*primals)
-    return x, tangents[0] * (math.sqrt(2 * math.pi) * jnp.exp(x**2 / 2))
+@_cut_normal.defjvp
+def _(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    """A ratio of densities, where differentiating the rational approximations would take hundreds of products."""
+    (level, _, uniform), x = primals, _cut_normal(*primals)
+    in_tail = level < -_TAIL
+    cut, far = jnp.where(in_tail, -level, 1), jnp.where(in_tail, x, 1)
+    near = uniform * jnp.exp(jnp.where(in_tail, 0, (x - level) * (x + level) / 2))
+    return x, -jnp.where(in_tail, (cut + 1 / cut) / (far + 1 / far), near) * tangents[0]
 
 
 def _minimax_tilts(mean: Array, mixing: Array) -> Array:
