@@ -1,9 +1,9 @@
 """Ranked and ordinal data in JAX."""
 
-from jaxrank import aggregate, distances, inference, losses, models, ordinal, permutations
 from jaxrank.data import Comparisons, Rankings
 from jaxrank.inference import Fit, FitError
 from jaxrank.permutations import order_from_ranks, ranks_from_order, ranks_from_scores
+lazy from jaxrank import aggregate, distances, inference, losses, models, ordinal, permutations
 
 __all__ = [
     "Comparisons",

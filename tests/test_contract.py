@@ -13,8 +13,20 @@ import pytest
 from numpy.testing import assert_allclose
 
 import jaxrank as jrk
-from jaxrank import aggregate, distances, losses, permutations
-from jaxrank.models import mallows, plackett_luce
+from jaxrank import aggregate, distances, inference, losses, models, permutations
+from jaxrank.models import (
+    babington_smith,
+    bradley_terry,
+    generalized_mallows,
+    mallows,
+    mallows_bradley_terry,
+    mallows_two_parameter,
+    plackett_luce,
+    saturated,
+    thurstone,
+    thurstone_correlated,
+    uniform,
+)
 from jaxrank.ordinal import N3POM, n3pom
 
 KEY = jax.random.key(0)
@@ -24,8 +36,13 @@ MODEL = N3POM(4, response_range=(-2, 2), domain=(-1, 1), key=KEY)
 RANKS = np.array([[1, 2, 0, 3], [3, 0, 1, 2]], np.int32)
 SCORES = np.array([[0.5, -1, 2, 0], [1, 0.25, -0.5, 3]], np.float32)
 SHARES = np.array([0.25, 0.75], np.float32)
+RATES = np.array([[0.25, 1, 0.5], [2, 0.75, 1]], np.float32)
 SAMPLES = np.stack([RANKS[[0, 1, 1]], RANKS[[0, 0, 1]]])
 FEATURES = np.random.default_rng(0).normal(size=(2, 24, 2)).astype(np.float32)
+OUTCOMES = np.array([[1, 0.5, 0, 1, 0, 1], [0, 1, 0.5, 0, 1, 1]], np.float32)
+SIDES = np.array([[0, 1, 2, 3, 0, 1], [1, 2, 3, 0, 2, 3]], np.int32)
+LOGITS = np.sin(np.arange(48, dtype=np.float32)).reshape(2, 24)
+COVARIANCE = np.eye(4, dtype=np.float32) + 0.25 * np.eye(4, dtype=np.float32)[::-1]
 MASK = np.array([True, True, False, True])
 
 
@@ -44,6 +61,7 @@ class Entry:
 
     masked: bool = False
     broadcasts: bool = True
+    slow: bool = False
 
     def __call__(self, *args, **options):
         return self.call(self.function, *args, **options) if self.call else self.function(*args, **options)
@@ -52,6 +70,23 @@ class Entry:
 def fitted(fit, *args, **options):
     result = fit(*args, **options)
     return result.params, result.log_likelihood
+
+
+def penalized(fit, data):
+    return fitted(fit, data, penalty=1)
+
+
+def drawn(sample, *params):
+    """The parameters must leave no doubt about the draw, which would depend on the batch."""
+    return sample(KEY, *params)
+
+
+def games(outcomes):
+    return jrk.Comparisons(*SIDES, outcomes, num_items=4)
+
+
+def gaps(scores):
+    return jnp.asarray(scores)[..., None] - jnp.asarray(scores)[..., None, :]
 
 
 def weights_of(make, rows, **options):
@@ -76,13 +111,89 @@ TABLE = [
     Entry(jrk.Rankings.from_orders, (SAMPLES,), weights_of),
     Entry(aggregate.borda, (SAMPLES,), lambda f, data: f(data)[:2]),
     Entry(aggregate.kemeny, (SAMPLES,), lambda f, data: f(data)[:2]),
+    Entry(aggregate.center, (SAMPLES,), lambda f, data: f(data, metric="footrule")[:2]),
+    Entry(jrk.Comparisons, (OUTCOMES,), lambda f, outcomes: f(*SIDES, outcomes, num_items=4).weights.sum(-1)),
     Entry(plackett_luce.log_prob, (RANKS, SCORES), smooth=1, masked=True),
     Entry(plackett_luce.sample, (SCORES,), lambda f, scores: f(KEY, 1000 * jnp.asarray(scores)), bad=np.nan),
     Entry(plackett_luce.fit, (SAMPLES,), lambda f, data: fitted(f, data, ties="efron", penalty=1)),
     Entry(mallows.log_prob, (RANKS, RANKS[::-1], SHARES), smooth=2, masked=True),
     Entry(mallows.log_normalizer, (SHARES,), lambda f, concentration: f(concentration, 4), smooth=0),
-    Entry(mallows.sample, (RANKS, 200 * SHARES), lambda f, *params: f(KEY, *params)),
-    Entry(mallows.fit, (SAMPLES,), fitted),
+    Entry(mallows.sample, (RANKS, 200 * SHARES), drawn),
+    Entry(mallows.fit, (SAMPLES,), fitted, slow=True),
+    Entry(mallows.sample_mcmc, (RANKS, 200 * SHARES), lambda f, *params: f(KEY, *params, metric="spearman"), slow=True),
+    Entry(
+        mallows.estimate_log_normalizer,
+        (SHARES,),
+        lambda f, concentration: f(KEY, concentration, 4, metric="spearman"),
+        slow=True,
+    ),
+    Entry(uniform.log_prob, (RANKS,), masked=True),
+    Entry(uniform.fit, (SAMPLES,), fitted),
+    Entry(bradley_terry.log_prob, (OUTCOMES, SCORES), lambda f, y, x: f(games(y), x, draw=0.0).sum(-1), smooth=1),
+    Entry(
+        bradley_terry.sample,
+        (SCORES,),
+        lambda f, x: f(KEY, games(OUTCOMES[0]), 1000 * jnp.asarray(x)).weights.sum(-1),
+        bad=np.nan,
+    ),
+    *(
+        dataclasses.replace(entry, slow=True)
+        for entry in [
+            Entry(saturated.log_prob, (RANKS, LOGITS), smooth=1, masked=True),
+            Entry(saturated.sample, (1e5 * LOGITS,), drawn, bad=np.nan),
+            Entry(saturated.fit, (SAMPLES,), lambda f, data: f(data).log_likelihood),
+            Entry(bradley_terry.fit, (OUTCOMES,), lambda f, outcomes: penalized(f, games(outcomes))),
+            *(
+                Entry(model.log_prob, (RANKS, SCORES), smooth=1, masked=True)
+                for model in (mallows_bradley_terry, thurstone)
+            ),
+            *(Entry(model.sample, (1000 * SCORES,), drawn, bad=np.nan) for model in (mallows_bradley_terry, thurstone)),
+            Entry(
+                babington_smith.log_prob,
+                (RANKS, SCORES),
+                lambda f, r, x, **o: f(r, gaps(x), **o),
+                smooth=1,
+                masked=True,
+            ),
+            Entry(babington_smith.sample, (1000 * SCORES,), lambda f, x: f(KEY, gaps(x)), bad=np.nan),
+            Entry(mallows_two_parameter.log_prob, (RANKS, RANKS[::-1], 1 + SHARES, 2 - SHARES), smooth=2, masked=True),
+            Entry(mallows_two_parameter.sample, (RANKS, 1000 * SHARES, 1000 * SHARES), drawn),
+            Entry(generalized_mallows.log_prob, (RANKS, RANKS[::-1], RATES), smooth=2, masked=True),
+            Entry(generalized_mallows.sample, (RANKS, 200 * RATES), drawn),
+            *(
+                Entry(f, (RANKS, SCORES), lambda f, r, x, **o: f(r, x, COVARIANCE, **o), smooth=smooth, masked=True)
+                for f, smooth in [(thurstone_correlated.log_prob, 1), (thurstone_correlated.log_prob_error, None)]
+            ),
+            Entry(thurstone_correlated.sample, (1000 * SCORES,), lambda f, x: f(KEY, x, COVARIANCE), bad=np.nan),
+            *(
+                Entry(model.fit, (SAMPLES,), penalized)
+                for model in (
+                    babington_smith,
+                    generalized_mallows,
+                    mallows_bradley_terry,
+                    mallows_two_parameter,
+                    thurstone,
+                    thurstone_correlated,
+                )
+            ),
+        ]
+    ),
+    *(
+        Entry(f, (FEATURES,), bad=None, broadcasts=False)
+        for f in (inference.difference_intervals, inference.rank_intervals)
+    ),
+    Entry(
+        inference.bootstrap,
+        (SAMPLES,),
+        lambda f, data: f(KEY, aggregate.borda, data, 3).cost,
+        broadcasts=False,
+    ),
+    Entry(
+        inference.likelihood_ratio_test,
+        (SAMPLES,),
+        lambda f, data: f(uniform.fit(data), saturated.fit(data)),
+        slow=True,
+    ),
     Entry(
         losses.listmle,
         (RANKS, SCORES),
@@ -113,16 +224,19 @@ TABLE = [
 
 # These take no array of data, and have their own tests.
 WITHOUT_DATA = [
-    *(permutations.identity, permutations.all_rankings, jrk.ordinal.mps, N3POM),
-    *(jrk.Fit, jrk.FitError, jrk.inference.Status, aggregate.Consensus, mallows.Params, plackett_luce.Params),
+    *(permutations.identity, permutations.all_rankings, uniform.sample, jrk.ordinal.mps, N3POM),
+    *(jrk.Fit, jrk.FitError, inference.Status, inference.Interval, inference.LikelihoodRatio),
+    *(aggregate.Consensus, mallows.NormalizerEstimate, *(getattr(models, name).Params for name in models.__all__)),
 ]
 
 
 def over(entries):
     def name(entry):
-        return f"{entry.function.__module__.split('.')[-2]}.{entry.function.__name__}"
+        module = [part for part in entry.function.__module__.split(".") if not part.startswith("_")][-1]
+        return f"{module}.{entry.function.__name__}"
 
-    return pytest.mark.parametrize("entry", entries, ids=name)
+    cases = [pytest.param(entry, id=name(entry), marks=[pytest.mark.slow] * entry.slow) for entry in entries]
+    return pytest.mark.parametrize("entry", cases)
 
 
 def assert_same(found, expected):
@@ -177,7 +291,7 @@ def test_shapes_and_types_without_running(entry):
     plain = result(lambda x: x)
     narrow = result(lambda x: x.astype(np.uint8 if x.dtype == np.int32 else jnp.bfloat16))
     assert [(x.shape, x.dtype) for x in narrow] == [(x.shape, x.dtype) for x in plain]
-    if entry.args[0] is not SAMPLES:  # A sample needs rows.
+    if entry.args[0] is not SAMPLES and entry.args[0] is not OUTCOMES:  # A sample needs rows.
         assert [x.shape for x in result(lambda x: x[:0])] == [(0, *x.shape[1:]) for x in plain]
     with jax.enable_x64():
         wide = result(lambda x: x.astype(np.int64 if x.dtype == np.int32 else np.float64))
@@ -215,6 +329,9 @@ import equinox, jax, numpy as np, optax
 jax.config.update("jax_num_cpu_devices", 2)
 before = dict(jax.config.values)
 import jaxrank as jrk
+from jaxrank import *
+from jaxrank.models import *
+assert not jax.live_arrays()  # Packages load on first use, which may be under a trace.
 assert before == {name: jax.config.values[name] for name in before}
 ranks = np.random.default_rng(0).permuted(np.tile(np.arange(5), (8, 1)), axis=1)
 sharding = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), ["rows"]), jax.P("rows"))

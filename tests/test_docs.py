@@ -2,6 +2,7 @@ import re
 import runpy
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 ROOT = Path(__file__).parents[1]
@@ -24,3 +25,12 @@ def test_the_quickstart_recovers_its_parameters(tmp_path, monkeypatch):
     assert names["estimate"].center.tolist() == names["center"].tolist()
     assert names["estimate"].concentration == pytest.approx(0.4, abs=1e-3)
     assert abs(names["fit"].params.scores - names["scores"]).max() < 5e-3
+
+
+@pytest.mark.slow
+def test_the_simulation_study_shows_which_intervals_cover():
+    results = runpy.run_path(str(ROOT / "examples" / "simulation_study.py"))["results"]
+    bias, error, coverage, failed = np.array(list(results.values()), float).T
+    assert np.all(abs(bias) < 0.2 * error) and not failed.any()
+    assert np.all((coverage[:3] > 0.93) & (coverage[:3] < 0.97)) and coverage[3] < 0.88
+    assert error[0] < error[2] and error[0] < error[3]

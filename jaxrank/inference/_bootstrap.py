@@ -73,7 +73,8 @@ def _resample(key: Array, weights: Array) -> Array:
     def by_halving() -> Array:
         total = weights.sum()
         num_draws = jnp.where(total >= 1.5, jnp.round(total), jnp.nan)
-        return _split(key, num_draws, weights) * (total / num_draws)
+        counts = _split(key, num_draws, weights) * (total / num_draws)
+        return jnp.where(jnp.all(weights == 1), by_index(), counts)  # The same whatever shares a `vmap` with it.
 
     return lax.cond(anywhere(weights != 1), by_halving, by_index)
 

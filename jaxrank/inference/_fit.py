@@ -1,6 +1,7 @@
 """What every `fit` returns."""
 
 import abc
+import contextlib
 import enum
 import math
 from collections.abc import Callable
@@ -104,6 +105,8 @@ class Fit[Params](eqx.Module):
         status = Status(int(self.status)).name.lower().replace("_", " ")
         title, header, rows = self._describe()
         facts = f"{float(self.num_observations):.10g} observations, log-likelihood {self.log_likelihood:.2f}"
+        with contextlib.suppress(NotImplementedError):
+            facts += f", AIC {self.aic:.2f}, BIC {self.bic:.2f}"
         return "\n".join([title, f"{facts}, {status}", "", *format_table(header, rows)]).rstrip()
 
     @abc.abstractmethod

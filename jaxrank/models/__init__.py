@@ -1,6 +1,6 @@
 """Distributions over rankings. Each has the same three verbs: `log_prob`, `sample` and `fit`."""
 
-from jaxrank.models import (
+lazy from jaxrank.models import (
     babington_smith,
     bradley_terry,
     generalized_mallows,
