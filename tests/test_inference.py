@@ -55,6 +55,10 @@ def test_a_record_has_its_textbook_interval():
     assert_array_equal(rank_intervals(fit, 0.999), [[0, 0], [1, 1]])
 
 
+def test_draws_far_from_zero_keep_their_differences():
+    assert_allclose(np.array(difference_intervals(1e9 + np.array([[1.0, 0], [3, 0]]), 0.5))[:, 0, 1], [1.5, 2.5])
+
+
 def test_rank_intervals_cover_nearly_equal_scores(rng):
     truth = np.r_[3, -0.01 * np.arange(9)]
     estimates = truth + 0.3 * rng.normal(size=(500, 1, 10))

@@ -107,7 +107,8 @@ class Fit[Params](eqx.Module):
         facts = f"{float(self.num_observations):.10g} observations, log-likelihood {self.log_likelihood:.2f}"
         with contextlib.suppress(NotImplementedError):
             facts += f", AIC {self.aic:.2f}, BIC {self.bic:.2f}"
-        return "\n".join([title, f"{facts}, {status}", "", *format_table(header, rows)]).rstrip()
+        heading, *notes = title.strip().split("\n")
+        return "\n".join([heading, f"{facts}, {status}", *notes, "", *format_table(header, rows)]).rstrip()
 
     @abc.abstractmethod
     def _describe(self) -> Table:

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from jaxrank._core.checks import report, spoil
-from jaxrank._core.inputs import ArrayLike, as_array, float_dtype
+from jaxrank._core.inputs import ArrayLike, as_array, as_scores, float_dtype
 from jaxrank.inference._fit import Fit
 
 MAX_ITEMS = 10_000
@@ -86,7 +86,8 @@ def _draws(draws: Fit | ArrayLike, name: str) -> Array:
     values = as_array(draws, "draws")
     if values.ndim != 2 or values.shape[1] > MAX_ITEMS:
         raise ValueError(f"draws must be [n, m] with at most {MAX_ITEMS} items, but have shape {values.shape}.")
-    return jnp.asarray(values, float_dtype(values))
+    values = jnp.asarray(as_scores(values))
+    return values.astype(float_dtype(values))
 
 
 @jax.jit

@@ -29,7 +29,7 @@ def parameter_table(title: str, fit: Any, names: Sequence[str] | None, num_items
     lead = np.array(columns[0][1]) * (1 if columns[0][0] == "rank" else -1)
     rows = [(labels[i], *(values[i] for _, values in columns)) for i in np.argsort(lead, kind="stable")]
     if others:
-        lines += ["", *format_table(["parameter", "estimate", "standard error"], others), ""]
+        lines += ["", *format_table(["parameter", "estimate", "standard error"], others)]
     return "\n".join(lines), ["item", *(name for name, _ in columns)], rows
 
 

@@ -121,6 +121,12 @@ class _Family(CenteredFamily, PairFamily):
         uniform = m * (m - 1) / 18 * np.array([[m * (m + 1) ** 2 / 2, (m + 1) ** 2], [(m + 1) ** 2, 2 * m + 5]])
         return jnp.zeros(2, data.weights.dtype)[free], jnp.asarray(uniform[free, free], data.weights.dtype)
 
+    def exists(self, data: Rankings) -> Array:
+        return (self.num_items == 1) | jnp.any(pair_counts(data) > 0)
+
+    def why_no_estimate(self, data: Rankings) -> str | None:
+        return None if self.exists(data) else "no row ranks one item ahead of another."
+
     def first_center(self, data: Rankings, penalty: Array) -> tuple[Array, Array]:
         counts = pair_counts(data)
         return jnp.argsort(jnp.argsort(jnp.sum(counts.T - counts, axis=1))).astype(jnp.int32), jnp.array(False)

@@ -138,6 +138,12 @@ def test_logits_without_an_estimate_are_reported():
 
 
 @pytest.mark.slow
+def test_rows_that_order_nothing_give_no_estimate():
+    with pytest.raises(FitError, match="no row ranks one item"):
+        mallows_two_parameter.fit([[0, 0], [1, 1]])
+
+
+@pytest.mark.slow
 def test_the_influence_of_a_weight_is_the_derivative_of_the_log_odds():
     def gap(weights, penalty):
         fit = mallows_bradley_terry.fit(Rankings([[0, 1], [1, 0]], weights=weights), penalty=penalty)
