@@ -1,7 +1,6 @@
 """How many rankings lie at each distance from any one. These depend only on m, and NumPy finds them once."""
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -37,69 +36,84 @@ def ulam_counts(size: int) -> Counts:
 
 @functools.cache
 def spearman_counts(size: int) -> Counts:
-    """Half the distance is the sum, over the cuts of a ranking, of the `excess` of the items before the cut."""
+    """Split the items between the two halves of the places, and multiply the counts of each half's orders.
 
-    def extend(table: np.ndarray, sets: _Sets) -> np.ndarray:
-        # No count reaches 2^16 within ten places.
-        wider = np.zeros((len(sets.excess), table.shape[1] + sets.excess.max()), np.uint16)
-        for cut in np.unique(sets.excess):
-            rows = np.flatnonzero(sets.excess == cut)
-            for part in np.array_split(rows, -(-len(rows) // 128)):  # Small enough to stay in the cache.
-                wider[part, cut : cut + table.shape[1]] = table[sets.without[part].T].sum(0, dtype=np.uint16)
-        return wider
+    Half the distance is what the split costs with both halves sorted, plus what the order within each adds.
+    """
+    half, place = size - size // 2, np.arange(size)
+    masks = np.flatnonzero(np.bitwise_count(np.arange(2**size)) == half)
+    others = 2**size - 1 - masks
+    index, tables = _orders_within(size, half)
+    first, second = _members(masks), _members(others)
+    least = place @ place - np.hstack([first, second]) @ place
+    # The counts are symmetric, so the splits that lie below the middle are enough. Many of those are alike.
+    most = (size**3 - size) // 6
+    side = np.sign(most - 2 * least - _spread(first) - _spread(second))
+    pairs = np.stack([index[masks], index[others]])
+    pairs = pairs if size % 2 else np.sort(pairs, axis=0)
+    codes, group = np.unique((least << 40 | pairs[0] << 20 | pairs[1])[side >= 0], return_inverse=True)
+    weights = np.bincount(group, (1 + side[side >= 0]) / 2)
+    counts = np.zeros(most + 1)
+    for start in np.unique(codes >> 40):
+        rows = np.flatnonzero(codes >> 40 == start)
+        left, right = tables[half][codes[rows] >> 20 & 2**20 - 1], tables[size // 2][codes[rows] & 2**20 - 1]
+        left, right = (x[:, : np.flatnonzero(x.any(0))[-1] + 1].astype(float) for x in (left, right))
+        joint = (left.T * weights[rows]) @ right
+        added = np.add.outer(np.arange(left.shape[1]), np.arange(right.shape[1]))
+        counts[start:] += np.bincount(added.ravel(), joint.ravel(), most + 1)[: most + 1 - start]
+    return Counts.of(2 * np.arange(most + 1), counts + counts[::-1])
 
-    first, second, partner, excess = _meet(size, np.ones((1, 1), np.uint16), extend)
-    counts = np.zeros(first.shape[1] + second.shape[1])
-    for cut in np.unique(excess):
-        rows = np.flatnonzero(excess == cut)
-        halves = first[rows], second[partner[rows]]
-        left, right = (np.flatnonzero(half.any(0)) for half in halves)
-        joint = halves[0][:, left].T.astype(float) @ halves[1][:, right].astype(float)
-        # Both halves have counted the cut between them.
-        counts += np.bincount((left[:, None] + right - cut).ravel(), joint.ravel(), len(counts))
-    return Counts.of(2 * np.arange(len(counts)), counts)
+
+def _orders_within(size: int, most: int) -> tuple[np.ndarray, list[np.ndarray]]:
+    """`tables[k][index[set], t]` counts the orders of a set of k items that add t to half the distance.
+
+    Shifting or mirroring a set changes no count, so all such sets share a row.
+    """
+    bits = np.arange(2**size)
+    sizes, index = np.bitwise_count(bits), np.zeros_like(bits)
+    shapes = np.minimum(*(x // np.maximum(x & -x, 1) for x in (bits, _mirrors(size))))
+    tables = [np.ones((1, 1), np.uint16)]  # No count reaches 2^16 within ten places.
+    for count in range(1, most + 1):
+        masks, index[sizes == count] = np.unique(shapes[sizes == count], return_inverse=True)
+        members = _members(masks)
+        # What each member adds by coming last.
+        added = members[:, ::-1].cumsum(1)[:, ::-1] - members * np.arange(count, 0, -1)
+        width, margin = _spread(members).max() + 1, added.max()
+        padded = np.pad(tables[-1], ((0, 0), (margin, width - tables[-1].shape[1])))
+        windows = np.lib.stride_tricks.sliding_window_view(padded, width, axis=1)
+        tables.append(np.zeros((len(masks), width), np.uint16))
+        for member, amount in zip(members.T, added.T, strict=True):
+            tables[-1] += windows[index[masks ^ 1 << member], margin - amount]
+    return index, tables
+
+
+def _spread(members: np.ndarray) -> np.ndarray:
+    """What reversing each sorted row of items adds to half the distance."""
+    return members @ np.arange(1 - members.shape[1], members.shape[1], 2)
 
 
 @functools.cache
 def chebyshev_counts(size: int) -> Counts:
     """The differences between the numbers of rankings in which no item moves further than each reach."""
-    reach = np.arange(size, dtype=np.int8)
-
-    def extend(table: np.ndarray, sets: _Sets) -> np.ndarray:
-        moves = np.abs(sets.members - (sets.members.shape[1] - 1))
-        terms = (table[rows] * (move[:, None] <= reach) for rows, move in zip(sets.without.T, moves.T, strict=True))
-        return functools.reduce(np.add, terms)
-
-    first, second, partner, _ = _meet(size, np.ones((1, size), np.int32), extend)
-    within = np.einsum("st,st->t", first, second[partner], dtype=np.int64)
-    return Counts.of(np.arange(size), np.diff(within, prepend=0))
-
-
-class _Sets(NamedTuple):
-    """All sets of k items."""
-
-    members: np.ndarray
-
-    without: np.ndarray
-    """The index, among the sets of k - 1, of what is left without each member."""
-
-    excess: np.ndarray
-    """How far the sum of the members is above that of the first k places."""
+    bits, reach = np.arange(2**size), np.arange(size)
+    sizes, index, tables = np.bitwise_count(bits), np.zeros_like(bits), [np.ones((1, size), np.int32)]
+    for place in range(size - size // 2):
+        masks = bits[sizes == place + 1]
+        index[masks], allowed = np.arange(len(masks)), np.abs(reach[:, None] - place) <= reach
+        tables.append(sum(tables[-1][index[masks ^ 1 << item]] * allowed[item] for item in _members(masks).T))
+    # Reversing both items and places changes no move, so the second half is a first half in a mirror.
+    second = tables[size // 2][index[_mirrors(size)[2**size - 1 - masks]]]
+    return Counts.of(reach, np.diff(np.einsum("st,st->t", tables[-1], second, dtype=np.int64), prepend=0))
 
 
-def _meet(size: int, empty: np.ndarray, extend: Callable[[np.ndarray, _Sets], np.ndarray]) -> tuple[np.ndarray, ...]:
-    """Tables over the sets of items that fill either half of the places, which set completes which, and their excess.
+def _members(masks: np.ndarray) -> np.ndarray:
+    """The items of sets of one size, in rising order."""
+    columns = np.empty((np.bitwise_count(masks[0]), len(masks)), int)
+    for column in columns:
+        column[:], masks = np.bitwise_count((masks & -masks) - 1), masks & masks - 1
+    return columns.T
 
-    Reversing both items and places changes no move, so the second half is a first half in a mirror.
-    """
-    bits = np.arange(2**size, dtype=np.int32)
-    sizes, index = np.bitwise_count(bits), np.zeros_like(bits)
-    previous = table = empty
-    for count in range(1, size - size // 2 + 1):
-        masks = bits[sizes == count]
-        index[masks] = np.arange(len(masks))
-        members = np.nonzero(masks[:, None] >> bits[:size] & 1)[1].astype(np.int32).reshape(-1, count)
-        sets = _Sets(members, index[masks[:, None] ^ 1 << members], members.sum(1) - count * (count - 1) // 2)
-        previous, table = table, extend(table, sets)
-    partner = index[2**size - 1 - (1 << size - 1 - members).sum(1)]
-    return table, previous if size % 2 else table, partner, sets.excess
+
+def _mirrors(size: int) -> np.ndarray:
+    """For each set, as bits, the set of the items that are as far from the other end."""
+    return np.arange(2**size).reshape((2,) * size).T.ravel()
