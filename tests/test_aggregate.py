@@ -1,3 +1,5 @@
+import itertools
+
 import jax
 import numpy as np
 import pytest
@@ -77,6 +79,25 @@ def test_a_searched_center_is_no_worse_than_the_truth_and_is_not_called_optimal(
     assert found <= true and not result.optimal
     unanimous = aggregate.center(np.tile(rows[0], (60, 1)), metric=metric)
     assert unanimous.optimal and unanimous.cost == 0
+
+
+@pytest.mark.parametrize("metric", ["cayley", "ulam"])
+def test_no_single_edit_improves_a_long_center(rng, metric):
+    def edits(order):
+        for i, j in itertools.permutations(range(len(order)), 2):
+            edited = list(order)
+            if metric == "cayley":
+                edited[i], edited[j] = edited[j], edited[i]
+            else:
+                edited.insert(j, edited.pop(i))
+            yield np.argsort(edited)
+
+    for _ in range(3):
+        rows, weights = oracles.random_rankings(rng, 15, 19), rng.integers(1, 4, 15)
+        result = aggregate.center(Rankings(rows, weights=weights), metric=metric)
+        centers = [np.asarray(result.ranks), *edits(np.argsort(np.asarray(result.ranks)))]
+        costs = [weights @ [oracles.distance(metric, row, center) for row in rows] for center in centers]
+        assert result.cost == costs[0] == min(costs)
 
 
 def test_center_refuses_what_is_past_its_limits():

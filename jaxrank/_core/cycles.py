@@ -34,7 +34,11 @@ def _by_walking(x: Array) -> Array:
 
 
 def _by_doubling(x: Array) -> Array:
-    """Pointer doubling: every entry learns the lowest index on its cycle, and one per cycle is its own."""
+    return integer_sum((lowest_on_cycle(x) == jnp.arange(x.shape[1], dtype=jnp.uint32)).astype(jnp.int32))
+
+
+def lowest_on_cycle(x: Array) -> Array:
+    """The lowest index on each entry's cycle, by pointer doubling."""
     size = x.shape[1]
     rounds = (size - 1).bit_length()
     index = jnp.arange(size, dtype=jnp.uint32)
@@ -52,4 +56,4 @@ def _by_doubling(x: Array) -> Array:
         _, lowest = lax.fori_loop(0, rounds, double, (x, jnp.zeros_like(x, jnp.uint32) + index))
     else:  # The pointer and the index fit in one word, which halves the gathers.
         lowest = lax.fori_loop(0, rounds, double_packed, x.astype(jnp.uint32) << rounds | index) & low_bits
-    return integer_sum((lowest == index).astype(jnp.int32))
+    return lowest

@@ -5,6 +5,7 @@ from jax import Array, lax
 
 from jaxrank._core.batching import anywhere, in_chunks
 from jaxrank._core.sums import Tally
+from jaxrank.aggregate import _edits
 from jaxrank.aggregate._assignment import cheapest_places, place_costs
 from jaxrank.distances._metrics import measure
 from jaxrank.permutations._group import all_rankings
@@ -29,7 +30,7 @@ def try_all(metric: str, rows: Array, weights: Array) -> Array:
     return centers[jnp.argmin(total_distances(metric, centers, rows, weights))]
 
 
-def moves(center: Array, item: Array, targets: Array) -> Array:
+def _moves(center: Array, item: Array, targets: Array) -> Array:
     """`[2k, m]`: the center with an item moved to each of k positions, and swapped with the item at each."""
     here, there = center[item], targets[:, None]
     inserted = center - ((here < center) & (center <= there)) + ((there <= center) & (center < here))
@@ -48,6 +49,8 @@ def descend(metric: str, rows: Array, weights: Array) -> Array:
     costs = total_distances(metric, starts, rows, weights)
     if size > MAX_DESCENDING_ITEMS:
         return starts[jnp.argmin(costs)]
+    if size > _NUM_TARGETS and metric in ("cayley", "ulam"):
+        return _edits.descend(metric, rows, weights, starts[jnp.argmin(costs)])
     margin = 1 - 4 * jnp.finfo(costs.dtype).eps
 
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -55,7 +58,7 @@ def descend(metric: str, rows: Array, weights: Array) -> Array:
         targets = index
         if size > _NUM_TARGETS:  # The nearest positions, and those where the rows most often put the item.
             targets = lax.top_k(jnp.where(abs(index - center[item]) <= 4, jnp.inf, counts[item]), _NUM_TARGETS)[1]
-        options = moves(center, item, targets)
+        options = _moves(center, item, targets)
         costs = total_distances(metric, options, rows, weights)
         better = costs.min() < margin * cost
         center, cost = jnp.where(better, options[jnp.argmin(costs)], center), jnp.where(better, costs.min(), cost)

@@ -7,9 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank._core import threefry
-from jaxrank._core.batching import rowwise
 from jaxrank._core.counting import places
-from jaxrank._core.indexing import gather, scatter
+from jaxrank._core.indexing import gather
 from jaxrank._core.transpositions import draw_partners, multiply
 from jaxrank.models.mallows._kendall import log_weight
 from jaxrank.models.mallows._sums import finite, log_add
@@ -19,9 +18,9 @@ def log_normalizer(concentration: Array, num_items: int) -> Array:
     return _log_factors(concentration, num_items).sum(-1)
 
 
-def log_prob_of_tops(keys: Array, center: Array, concentration: Array) -> Array:
+def log_prob_of_tops(keys: Array, concentration: Array) -> Array:
     """Each listed item adds 1 unless it closes a cycle. The open chains then act as the items of a smaller ranking."""
-    size, keys = len(center), rowwise(scatter)(keys, center)
+    size = keys.shape[1]
     unlisted, index = keys == keys.max(1, keepdims=True), jnp.arange(size, dtype=jnp.int32)
 
     def double(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:

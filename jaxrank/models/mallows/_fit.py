@@ -1,6 +1,7 @@
 """Maximum likelihood for the Mallows model."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import jax
@@ -12,7 +13,7 @@ from jaxrank._core.checks import report
 from jaxrank._core.counting import places
 from jaxrank._core.inputs import ArrayLike
 from jaxrank._core.sums import Tally
-from jaxrank.aggregate import _center, _search
+from jaxrank.aggregate import _center
 from jaxrank.data._pairs import pair_counts
 from jaxrank.data._rankings import Rankings, as_rankings
 from jaxrank.distances._metrics import measure
@@ -23,10 +24,11 @@ from jaxrank.models._kinds import FULL, TIED, keys_of
 from jaxrank.models._rows import widened
 from jaxrank.models.mallows import _kendall, _likelihood
 from jaxrank.models.mallows._distribution import Params, log_prob, sample
+from jaxrank.models.mallows._incomplete import methods
 from jaxrank.models.mallows._metrics import METRICS, check_metric
+from jaxrank.models.mallows._sweep import sweep
 
 _BISECTIONS, _NEWTON_STEPS = 12, 3
-_NUM_TARGETS = 8
 
 # On incomplete rows the search starts from the center under a like metric, where that is cheap.
 _STARTS = {"euclidean": "spearman", "chebyshev": "spearman", "cayley": "hamming", "ulam": "kendall"}
@@ -69,10 +71,6 @@ class _Family(CenteredFamily):
     def lower(self) -> float:
         return 0.0
 
-    @property
-    def num_proposals(self) -> int:
-        return self.num_items if self.num_items <= MAX_CLIMBING_ITEMS else 0
-
     def log_prob(self, *args: Any, **kwargs: Any) -> Array:
         return log_prob(*args, metric=self.metric, **kwargs)
 
@@ -112,14 +110,31 @@ class _Family(CenteredFamily):
     def first_center(self, data: Rankings, penalty: Array) -> tuple[Array, Array]:
         return _center.solve(_STARTS.get(self.metric, self.metric), None, data)[0].ranks, jnp.array(False)
 
-    def propose(self, index: Array, data: Rankings, center: Array, x: Array) -> Array:
-        """The move of one item that is best at the present concentration, or at a small one in place of 0."""
-        targets = jnp.arange(self.num_items, dtype=jnp.int32)
-        if self.metric in ("kendall", "footrule", "spearman") and self.num_items > _NUM_TARGETS:
-            targets = jnp.clip(center[index] + jnp.array([-2, -1, 1, 2], jnp.int32), 0, self.num_items - 1)
-        options = jnp.concatenate([center[None], _search.moves(center, index, targets)])
-        x = jnp.where(x > 0, x, self.num_items**-2.0)
-        return options[jnp.argmax(lax.map(lambda option: self.likelihood(data, option)(x), options))]
+    def _climb(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
+        """Fit the concentration and sweep over the center's moves in turn, until a sweep makes none."""
+        (start, curvature), (first, optimal) = self.start(data), self.first_center(data, penalty)
+
+        def refit(state: tuple[Estimate, Array, Array]) -> tuple[Estimate, Array, Array]:
+            last, center, _ = state
+            found = self.descend(self.loss(data, penalty, center), data, penalty, needed, last.x, curvature)
+            moved = center if self.num_items > MAX_CLIMBING_ITEMS else self._sweep(data, center, found.x[0])
+            found = found._replace(center=center, num_steps=last.num_steps + found.num_steps)
+            return found, moved, jnp.any(moved != center)
+
+        state = Estimate(start, jnp.zeros_like(penalty), jnp.int32(0), jnp.int32(0), first), first, needed
+        return lax.while_loop(lambda state: state[2], refit, state)[0]._replace(optimal=optimal)
+
+    def _sweep(self, data: Rankings, center: Array, concentration: Array) -> Array:
+        # At concentration 0 all centers would be equally good.
+        arguments = (
+            keys_of(data),
+            data.weights,
+            center,
+            jnp.where(concentration > 0, concentration, len(center) ** -2.0),
+        )
+        options = methods(self.metric, self.num_items)
+        paths = {top: functools.partial(sweep, method, *arguments) for top, method in options.items()}
+        return _likelihood.cheapest(paths, self.known, self._kind(data))
 
     def solve(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
         """Up to some kind of row, the likelihood depends on the center only through its total distance."""

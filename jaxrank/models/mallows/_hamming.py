@@ -18,16 +18,16 @@ def log_normalizer(concentration: Array, num_items: int) -> Array:
     return log_total(hamming_counts(num_items), concentration)
 
 
-def log_prob_with_ties(keys: Array, center: Array, concentration: Array) -> Array:
+def log_prob_with_ties(keys: Array, concentration: Array) -> Array:
     """Each tie group fills its own block of places, so the sum over completions has a factor for each.
 
     With s members whose home in the center lies outside the block and u whose home is inside, the factor is
     `q^s ∫ t^s (qt + 1 - q)^u exp(-t) dt`. Integration by parts adds one member at a time, and never subtracts.
     """
-    size, dtype, q = len(center), concentration.dtype, jnp.exp(-concentration)
+    size, dtype, q = keys.shape[1], concentration.dtype, jnp.exp(-concentration)
     # A last row with one group gives Z. Long last groups come first, so that they cancel against it term by term.
     keys = jnp.concatenate([keys, jnp.zeros((1, size), keys.dtype)])
-    behind = count_below(~keys)
+    behind, center = count_below(~keys), jnp.arange(size, dtype=jnp.int32)
     at_home = (count_below(keys) <= center) & (center < size - behind)
     labels = 2 * behind + at_home
     labels = rowwise(scatter)(labels, places(labels)).T

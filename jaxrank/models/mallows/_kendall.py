@@ -12,7 +12,6 @@ from jax import Array, lax
 from jaxrank._core import lehmer
 from jaxrank._core.batching import rowwise
 from jaxrank._core.counting import count_below, places
-from jaxrank._core.indexing import scatter
 from jaxrank._core.inversions import count_inversions
 from jaxrank._core.logspace import SERIES_BELOW, log1mexp, log1mexp_over_x
 from jaxrank._core.noise import draw
@@ -43,9 +42,8 @@ def left_in_group(keys: Array, place: Array) -> Array:
     return keys.shape[-1] - count_below(~keys) - place
 
 
-def log_prob_with_ties(keys: Array, center: Array, concentration: Array) -> Array:
+def log_prob_with_ties(keys: Array, concentration: Array) -> Array:
     """Break the ties as the center does; each group's other orders add its own normalizer (Lebanon and Mao, 2008)."""
-    keys = rowwise(scatter)(keys, center)
     place = places(keys)
     # Item by item, so that the long last group of a top-k list cancels exactly.
     shares = log_psi(left_in_group(keys, place), concentration) - log_psi(keys.shape[-1] - place, concentration)

@@ -24,8 +24,8 @@ class Metric(NamedTuple):
     max_items: float = math.inf
 
     closed_kind: int = FULL
-    closed_form: Callable[[Array, Array, Array], Array] | None = None
-    """The log-probabilities of `[n, m]` sort keys of up to that kind, from one center and concentration."""
+    closed_form: Callable[[Array, Array], Array] | None = None
+    """The log-probabilities of `[n, m]` sort keys of up to that kind, around the identity, at one concentration."""
 
 
 def _counted(counts: Callable[[int], Counts], finish: Callable = lambda total: total) -> Callable[[Array, int], Array]:
