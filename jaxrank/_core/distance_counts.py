@@ -100,7 +100,8 @@ def chebyshev_counts(size: int) -> Counts:
     for place in range(size - size // 2):
         masks = bits[sizes == place + 1]
         index[masks], allowed = np.arange(len(masks)), np.abs(reach[:, None] - place) <= reach
-        tables.append(sum(tables[-1][index[masks ^ 1 << item]] * allowed[item] for item in _members(masks).T))
+        terms = (tables[-1][index[masks ^ 1 << item]] * allowed[item] for item in _members(masks).T)
+        tables.append(functools.reduce(np.add, terms))
     # Reversing both items and places changes no move, so the second half is a first half in a mirror.
     second = tables[size // 2][index[_mirrors(size)[2**size - 1 - masks]]]
     return Counts.of(reach, np.diff(np.einsum("st,st->t", tables[-1], second, dtype=np.int64), prepend=0))
