@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxrank._core.batching import anywhere
 from jaxrank._core.indexing import add_at, take
 
 Combine = Callable[[Array, Array], Array]
@@ -57,6 +58,30 @@ def float_sum(terms: Array) -> Array:
     return lax.reduce_precision(terms, limits.nexp, limits.nmant).sum(-1)
 
 
+def add_amounts_at(flat: Array, amounts: Array, size: int) -> Array:
+    """`add_at` for a vector of amounts that are not negative, to rounding error however many meet in one cell.
+
+    This suits tables too large to keep for each run of a `Tally`.
+    """
+    tally = Tally.of(flat, 1, size, row_axis=0)
+    rough = tally.total(amounts)[0]
+    if amounts.dtype == jnp.float64 or len(amounts) <= 2**12:
+        return rough
+
+    def correction(amounts: Array, rough: Array) -> Array:
+        # Count in units of each cell's own total. Integers add exactly, and what they leave is too small to drift.
+        unit = rough / 2**28
+        counts = amounts / take(unit, flat)
+        whole = counts.astype(jnp.int32)
+        # Without a product in between, XLA would scatter the remainders onto the large totals.
+        total = add_at(flat, whole, size) * unit + tally.total(counts - whole)[0] * unit
+        return jnp.where(jnp.isfinite(total), total - rough, 0)
+
+    fractions = integer_sum((amounts != jnp.floor(amounts)).astype(jnp.int32))
+    inexact = anywhere((fractions > 0) | (rough >= 2**24).any())
+    return rough + lax.cond(inexact, correction, lambda _, x: jnp.zeros_like(x), *lax.stop_gradient((amounts, rough)))
+
+
 class Tally(NamedTuple):
     """Totals by id within each of several data sets, whose rows lie end to end.
 
@@ -71,7 +96,9 @@ class Tally(NamedTuple):
     @classmethod
     def of(cls, ids: Array, num_sets: int, num_ids: int, *, row_axis: int) -> Tally:
         num_rows = ids.shape[row_axis] // num_sets
-        num_runs = max(1, min(num_rows, ids.size // (64 * num_sets * num_ids)))
+        share = ids.size // (num_sets * num_ids)
+        # One id may fill most of a run, so long runs are cut further while their totals stay few.
+        num_runs = max(1, min(num_rows, share // 64), min(num_rows // 2**14, share // 8))
         if num_sets * num_runs == 1:
             return cls(ids, (1, 1, num_ids))
         row = lax.broadcasted_iota(jnp.int32, [n if i == row_axis else 1 for i, n in enumerate(ids.shape)], row_axis)

@@ -37,7 +37,10 @@ def why_failed(status: Array, data: Sample, penalty: Array) -> str:
     remedy = "Pass a larger penalty"
     if penalty.dtype != jnp.float64:
         remedy += ', or turn on 64-bit mode with jax.config.update("jax_enable_x64", True)'
-    return f"Some items are linked so weakly, beside much heavier rows, that rounding hides their scores. {remedy}."
+    return (
+        "Some items are linked so weakly, by light rows beside much heavier ones or by a very long chain, that "
+        f"rounding hides their scores. {remedy}."
+    )
 
 
 def why_no_coefficients(noun: str, leads: np.ndarray, remedy: str = "") -> str | None:

@@ -117,7 +117,6 @@ def test_samples_follow_log_prob(options):
     assert_allclose((outcomes[:50, None] == outcomes).mean(1), chances[:50], atol=0.012)
 
 
-@pytest.mark.slow
 def test_a_draw_is_not_half_a_win():
     data = games([*record(0, 1, 6, 2), (0, 1, 0.5, 4)], names="AB")
     davidson, half = (bradley_terry.fit(data, draws=draws).params for draws in ("davidson", "half"))
@@ -125,7 +124,6 @@ def test_a_draw_is_not_half_a_win():
     assert_allclose([2 * half.scores[0], half.draw], [0.693147, -np.inf], rtol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("wins", "error"), [(3, 1.154701), (30, 0.365148)])
 def test_weights_are_repeated_rows(wins, error):
     fit, gap = bradley_terry.fit(games(record(0, 1, wins, wins / 3), names="AB")), np.array([1, -1, 0])
@@ -138,7 +136,6 @@ def test_the_penalty_gives_an_unbeaten_item_a_score():
     assert_allclose(fit.params.scores, [0.586475, -0.293237, -0.293237, 0], atol=1e-5)
 
 
-@pytest.mark.slow
 def test_the_home_side_is_neither_centered_nor_penalized():
     data = games(
         record(0, 1, 3, 1) + record(1, 0, 2, 2) + TAIL + record(2, 3, 2, 1), [[1] * 4 + [0] * 6, [0] * 8 + [1, 1]]
@@ -150,7 +147,6 @@ def test_the_home_side_is_neither_centered_nor_penalized():
     assert lines[4][0] == "A" and lines[-2] == ["advantage[0]", "0.5493", "0.7638"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "offset"), [(1e-20, 0), (1e20, 0), (1, 1e9)])
 def test_the_unit_and_origin_of_a_covariate_change_nothing(rng, scale, offset):
     first, values = rng.integers(0, 4, NUM_ROWS), rng.normal(size=NUM_ROWS)
@@ -181,7 +177,6 @@ CYCLE = [(0, 1), (1, 2), (2, 3), (3, 0)]
 BOTH_WAYS = [row for pair in CYCLE for row in record(*pair, 2, 1)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "covariates", "message"),
     [
@@ -213,7 +208,6 @@ def has_estimate(first, second, outcome, covariates):
     return np.linalg.matrix_rank(gains) == gains.shape[1] and best.fun > -1e-7
 
 
-@pytest.mark.slow
 def test_each_data_set_in_a_stack_has_its_own_status_and_draws(rng):
     shape = 150, NUM_ROWS
     first, counts = rng.integers(0, 4, shape), rng.integers(6, NUM_ROWS, (150, 1))
@@ -242,6 +236,18 @@ def test_chains_have_their_exact_gaps(size, odds):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("size", [200, 2000])
+def test_one_pair_with_most_of_a_million_sorted_rows_loses_no_digits(rng, size):
+    second = np.where(rng.random(10**6) < 0.7, 1, rng.integers(1, size, 10**6))
+    outcome = np.sort(rng.random(10**6) < 0.7)
+    fit = bradley_terry.fit(Comparisons(0, second, outcome, weights=np.full(10**6, 0.1)))
+    wins, losses = (0.1 * np.bincount(second, x)[1:] for x in (outcome, ~outcome))
+    scores, covariance = np.asarray(fit.params.scores), np.asarray(fit.covariance[:2, :2], float)
+    assert_allclose(scores[0] - scores[1:], np.log(wins / losses), atol=2e-4)
+    assert_allclose([1, -1] @ covariance @ [1, -1], 1 / wins[0] + 1 / losses[0], rtol=2e-4)
+    assert_allclose(fit.log_likelihood, -np.sum(special.entr([wins, losses]).sum(0) - special.entr(wins + losses)), 1e-5)
+
+
 def test_gradients_reach_weights_covariates_and_penalty(rng):
     first = rng.integers(0, 4, NUM_ROWS)
     second, outcome = (first + rng.integers(1, 4, NUM_ROWS)) % 4, rng.integers(0, 3, NUM_ROWS) / 2
@@ -329,9 +335,10 @@ def test_resamples_may_lack_draws_or_an_estimate_and_have_their_own_errors():
     assert_array_equal(inference.rank_intervals(draws), [[0, 0], [1, 1]])
     with pytest.raises(ValueError, match="keep no rows"):
         _ = draws.standard_errors
+    with pytest.raises(ValueError, match="keep no rows"):
+        draws.sample(jax.random.key(0))
 
 
-@pytest.mark.slow
 def test_the_leaderboard_agrees_with_r():
     """The values are those of a Poisson log-linear model in R's `glm`."""
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "leaderboard.py"))

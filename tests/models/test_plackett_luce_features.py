@@ -52,7 +52,6 @@ def test_incomplete_penalized_fits_and_their_gradients_follow_log_prob(rng):
     assert_allclose(fit.covariance, centered @ inverse @ centered.T, atol=1e-6)
 
 
-@pytest.mark.slow
 def test_an_unbeaten_item_and_the_units_of_the_features_are_no_obstacle():
     data, features = sample([[0, 1, 2, 3], [0, 3, 2, 1], [0, 2, 3, 1]]), np.array([[1.0, 1], [3, 0], [0, 0], [0, 2]])
     fit, moved = (plackett_luce.fit(data, features=x) for x in (features, features * [1e-15, 1] + [0, 2**40]))
@@ -60,7 +59,6 @@ def test_an_unbeaten_item_and_the_units_of_the_features_are_no_obstacle():
     assert_allclose(moved.params.scores, fit.params.scores, atol=1e-5)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("second", "message"),
     [
@@ -75,7 +73,6 @@ def test_missing_coefficients_name_the_cause(second, message):
         plackett_luce.fit(sample([[0, 1, 2, 3], [0, 3, 2, 1]]), features=np.c_[[0.0, 1, 3, 2], second])
 
 
-@pytest.mark.slow
 def test_bad_features_name_the_cause():
     data = sample([[0, 1, 2, 3], [3, 2, 1, 0]])
     for features, message in [(FEATURES.T, "a row for each of 4"), (FEATURES * [1, np.nan], "features must be finite")]:

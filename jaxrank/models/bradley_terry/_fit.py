@@ -70,7 +70,9 @@ class BradleyTerryFit(Fit[Params]):
 
     def sample(self, key: PRNGKeyArray, shape: tuple[int, ...] = (), data: Comparisons | None = None) -> Any:
         """The fitted comparisons, or those in `data`, with new outcomes."""
-        data = self.data if data is None else data
+        data = self.data if data is None else as_comparisons(data)
+        if data.weights.shape[-1] == 0:
+            raise ValueError("bootstrap draws keep no rows; pass the comparisons to redraw as data=.")
         new = sample(key, *self._model_of(data), shape=shape, link=self.link, draws=self.draws)
         given = jax.tree.map(lambda x: jnp.broadcast_to(x, new.weights.shape + x.shape[-1:]), _covariates(data))
         return _with_covariates(new, *given)

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxrank._core.batching import in_chunks, stacked
 from jaxrank._core.checks import valid_amounts
 from jaxrank._core.indexing import take
-from jaxrank._core.sums import Tally, float_sum
+from jaxrank._core.sums import Tally, add_amounts_at, float_sum
 from jaxrank.data import Comparisons
 from jaxrank.inference._covariance import coefficient_root, score_covariance
 from jaxrank.inference._estimate import Estimate, Inputs, as_tangent, move, solve
@@ -39,7 +39,7 @@ class Pairs(NamedTuple):
         if columns is None and 1 < size**2 <= len(first):
             # One row for each pair of items then says everything.
             cells = ((2 * data.outcome).astype(jnp.int32) * size + first) * size + second
-            table = Tally.of(cells, 1, 3 * size**2, row_axis=0).total(data.weights).reshape(3, size, size)
+            table = add_amounts_at(cells, data.weights, 3 * size**2).reshape(3, size, size)
             table += table[::-1].swapaxes(1, 2)
             distance, first = jnp.divmod(jnp.arange(size * (size - 1) // 2, dtype=jnp.int32), size)
             second = (first + distance + 1) % size
@@ -188,7 +188,7 @@ def covariance(link: str, size: int, pairs: Pairs, penalty: Array, x: Array) -> 
     stack, x = jax.tree.map(lambda x: lax.expand_dims(x, [0]), (pairs, x))
     loss = _Loss(link, size, stack, expected=True)
     curvature = loss.terms(stack.counts, stack.columns, x).curvature
-    links = Tally.of(pairs.first * size + pairs.second, 1, size**2, row_axis=0).total(curvature).reshape(size, size)
+    links = add_amounts_at(pairs.first * size + pairs.second, curvature[0], size**2).reshape(size, size)
     of_scores = score_covariance(links + links.T, penalty)
     local = loss(Inputs(stack.counts, penalty.reshape(1, 1), stack.columns), x)
     return of_scores, coefficient_root(of_scores, local, pairs.num_coefficients)
