@@ -245,7 +245,9 @@ def test_one_pair_with_most_of_a_million_sorted_rows_loses_no_digits(rng, size):
     scores, covariance = np.asarray(fit.params.scores), np.asarray(fit.covariance[:2, :2], float)
     assert_allclose(scores[0] - scores[1:], np.log(wins / losses), atol=2e-4)
     assert_allclose([1, -1] @ covariance @ [1, -1], 1 / wins[0] + 1 / losses[0], rtol=2e-4)
-    assert_allclose(fit.log_likelihood, -np.sum(special.entr([wins, losses]).sum(0) - special.entr(wins + losses)), 1e-5)
+    assert_allclose(
+        fit.log_likelihood, -np.sum(special.entr([wins, losses]).sum(0) - special.entr(wins + losses)), 1e-5
+    )
 
 
 def test_gradients_reach_weights_covariates_and_penalty(rng):
