@@ -21,6 +21,8 @@ CENTER = np.array([2, 0, 3, 1])
 SCORES = np.array([0.7, -0.4, 0.1, -0.4])
 UPPER = np.triu(np.cos(np.arange(16).reshape(4, 4)), 1)
 LOGITS = np.cos(np.arange(24)) / 3
+SCALES = np.exp([0.3, -0.2, 0.1, -0.2])
+COVARIANCE = np.array([[12, 3, -2, -3], [3, 8, 0, -1], [-2, 0, 9, 3], [-3, -1, 3, 11]]) / 10
 
 
 @dataclasses.dataclass
@@ -36,6 +38,8 @@ class Case:
     tolerance: float = 1e-5
     """Of a log-probability."""
 
+    fit_options: dict = dataclasses.field(default_factory=dict)
+
     def __str__(self):
         return "-".join([self.model.__name__.rpartition(".")[2], *map(str, self.options.values())])
 
@@ -43,10 +47,11 @@ class Case:
         return self.model.log_prob(ranks, *(params or self.params), where=where, **self.options)
 
     def sample(self, shape):
-        return self.model.sample(jax.random.key(1), *self.params, shape=shape, **self.options)
+        options = {name: value for name, value in self.options.items() if name != "num_points"}
+        return self.model.sample(jax.random.key(1), *self.params, shape=shape, **options)
 
     def fit(self, ranks, where, weights=None):
-        return self.model.fit(Rankings(ranks, where=where, weights=weights), **self.options)
+        return self.model.fit(Rankings(ranks, where=where, weights=weights), **self.options, **self.fit_options)
 
 
 def contests(chance):
@@ -103,6 +108,10 @@ CASES = [
     Case(models.mallows_two_parameter, (CENTER, 1.15, 1.3), weights=contests(two_parameter)),
     Case(models.generalized_mallows, (CENTER, RATES), {"by": "stage"}, lambda r: np.exp(-RATES @ overtaken(r, CENTER))),
     Case(models.generalized_mallows, (CENTER, RATES), {"by": "item"}, lambda r: np.exp(-RATES @ overtaken(CENTER, r))),
+    Case(models.thurstone, (SCORES, 1.0), {"noise": "normal"}, num_sets=300, tolerance=5e-5),
+    Case(models.thurstone, (SCORES, 1.0), {"noise": "logistic"}, num_sets=150, tolerance=5e-5),
+    Case(models.thurstone, (SCORES, SCALES), {"noise": "gumbel"}, None, 150, 400, 5e-5, {"scales": "unequal"}),
+    Case(models.thurstone_correlated, (SCORES, COVARIANCE), {"num_points": 256}, num_sets=100, tolerance=1e-3),
 ]
 every_model = pytest.mark.parametrize("case", CASES, ids=str)
 
