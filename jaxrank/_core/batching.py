@@ -75,13 +75,10 @@ def over_leading[T](function: Callable[..., T], num_axes: int) -> Callable[..., 
     return function
 
 
-def per_parameter[T](
-    kernel: Callable[..., T], rows: Array, params: Sequence[Array], ndims: Sequence[int], cells: int | None = None
-) -> T:
+def per_parameter[T](kernel: Callable[..., T], rows: Array, params: Sequence[Array], ndims: Sequence[int]) -> T:
     """Broadcast `kernel(rows[n, m], *params) -> [n]`, whose parameters have `ndims` axes of their own.
 
     All the rows that share their parameters go in one call, so that a normalizer is computed once for them.
-    If each call holds a table of some `cells`, only a few run at a time.
     """
     batch, params = flat_parameters(params, ndims)
     shape = jnp.broadcast_shapes(batch, rows.shape[:-1])
@@ -89,8 +86,7 @@ def per_parameter[T](
     front = list(range(len(own)))
     rows = jnp.moveaxis(jnp.broadcast_to(rows, (*shape, rows.shape[-1])), [axis - 1 for axis in own], front)
     grouped = rows.reshape(math.prod(batch), math.prod(rows.shape[len(own) : -1]), rows.shape[-1])
-    each = jax.vmap(kernel) if cells is None else in_chunks(jax.vmap(kernel), cells)
-    result = each(grouped, *params) if own else kernel(grouped[0], *(x[0] for x in params))
+    result = jax.vmap(kernel)(grouped, *params) if own else kernel(grouped[0], *(x[0] for x in params))
     return jax.tree.map(lambda x: jnp.moveaxis(x.reshape(rows.shape[:-1]), front, own), result)
 
 

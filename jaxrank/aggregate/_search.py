@@ -14,6 +14,8 @@ MAX_DESCENDING_ITEMS = 200
 _RULES = "spearman", "footrule", "hamming"
 _NUM_TARGETS = 16
 _NUM_ROWS_TRIED = 32
+_MANY_ROWS = 1000
+"""With fewer, local minima abound and trying both swaps and insertions costs little."""
 
 
 def total_distances(metric: str, centers: Array, rows: Array, weights: Array) -> Array:
@@ -49,8 +51,6 @@ def descend(metric: str, rows: Array, weights: Array) -> Array:
     costs = total_distances(metric, starts, rows, weights)
     if size > MAX_DESCENDING_ITEMS:
         return starts[jnp.argmin(costs)]
-    if size > _NUM_TARGETS and metric in ("cayley", "ulam"):
-        return _edits.descend(metric, rows, weights, starts[jnp.argmin(costs)])
     margin = 1 - 4 * jnp.finfo(costs.dtype).eps
 
     def attempt(state: tuple[Array, ...]) -> tuple[Array, ...]:
@@ -65,6 +65,9 @@ def descend(metric: str, rows: Array, weights: Array) -> Array:
         return center, cost, (item + 1) % size, jnp.where(better, 0, refused + 1)
 
     def from_start(start: Array) -> tuple[Array, ...]:
+        if metric in ("cayley", "ulam") and (size > _NUM_TARGETS or len(rows) > _MANY_ROWS):
+            center = _edits.descend(metric, rows, weights, starts[start])
+            return center, total_distances(metric, center[None], rows, weights)[0]
         state: tuple[Array, ...] = starts[start], costs[start], jnp.int32(0), jnp.int32(0)
         return lax.while_loop(lambda state: anywhere(state[3] < size), attempt, state)[:2]
 

@@ -126,6 +126,25 @@ def test_the_search_on_incomplete_rows_finds_the_best_center(rng, metric):
     assert not check_fit(metric, ranks, where, rng.integers(1, 4, 150)).optimal
 
 
+@pytest.mark.slow
+def test_many_concentrations_do_not_each_hold_a_table():
+    ranks, center = np.tile(np.arange(20), (1000, 1)), np.arange(20)
+    slopes = jax.vmap(jax.grad(lambda c, ranks: mallows.log_prob(ranks, center, c, metric="footrule")))
+    assert jax.jit(slopes).lower(np.ones(1000), ranks).compile().memory_analysis().temp_size_in_bytes < 2**27
+
+
+@pytest.mark.parametrize("metric", ["hamming", slow("ulam")])
+def test_incomplete_rows_broadcast_against_centers_and_concentrations(rng, metric):
+    full, centers, rates = oracles.all_rankings(4), oracles.random_rankings(rng, 2, 4), np.array([0.2, 0.9, 2])
+    ranks = np.minimum(oracles.random_rankings(rng, 5, 4), 2)
+    completions = np.array([oracles.completes(full, row) for row in ranks])
+    expected = np.log([[completions @ chances(metric, center, c) for center in centers] for c in rates])
+    log_prob = functools.partial(mallows.log_prob, metric=metric)
+    assert_allclose(log_prob(ranks, centers[:, None], rates[:, None, None]), expected, atol=1e-5)
+    mapped = jax.vmap(jax.vmap(jax.vmap(log_prob, (0, None, None)), (None, 0, None)), (None, None, 0))
+    assert_allclose(mapped(ranks, centers, rates), expected, atol=1e-5)
+
+
 def test_missing_items_are_not_dropped():
     """Two items that the center puts g apart keep their order with a chance that grows with g (Mallows, 1957)."""
     where, q = np.isin(np.arange(5), [0, 4]), np.exp(-0.5)

@@ -2,13 +2,15 @@
 
 import functools
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 
 from jaxrank._core import inputs
-from jaxrank._core.batching import anywhere, per_parameter, rowwise
+from jaxrank._core.batching import anywhere, in_chunks, per_parameter, rowwise, stacked
 from jaxrank._core.counting import places, sort_keys
 from jaxrank._core.fingerprint import are_permutations
 from jaxrank._core.indexing import scatter
@@ -75,10 +77,8 @@ def log_prob(
         return log_weight(distance, concentration) - METRICS[metric].log_normalizer(concentration, size)
 
     def by(method: Method) -> Array:
-        # Without the checkpoint, a gradient would fill the residuals of the paths that are not taken.
-        kernel = jax.checkpoint(lambda keys, concentration: method.at(concentration)(keys))
-        keys = relabeled(sort_keys(ranks, where), center)
-        return per_parameter(kernel, keys, [concentration], [0], method.table_cells)
+        kernel = _in_turn(lambda keys, concentration: method.at(concentration)(keys), method.table_cells)
+        return per_parameter(kernel, relabeled(sort_keys(ranks, where), center), [concentration], [0])
 
     paths = {FULL: of_full_rows} | {top: functools.partial(by, method) for top, method in methods(metric, size).items()}
     return cheapest(paths, known, kind), kind <= max(paths)
@@ -96,6 +96,36 @@ def cheapest(paths: Mapping[int, Callable[[], Array]], known: Known, kind: Array
 def relabeled(keys: Array, center: Array) -> Array:
     """With the items in the center's order."""
     return rowwise(scatter)(keys, center)
+
+
+def _in_turn(kernel: Callable[[Array, Array], Any], cells: int) -> Callable[[Array, Array], Any]:
+    """Keep the memory of `kernel(keys[n, m], concentration) -> [n]` to a few tables, under `vmap` and `grad`.
+
+    Memory is set aside even for a path that is not taken, so otherwise traced full rankings would pay for it too.
+    """
+    batched = custom_vmap(kernel)
+
+    @batched.def_vmap
+    def _(size: int, has: list[bool], keys: Array, concentration: Array) -> tuple[Any, Any]:
+        if has[1]:
+            each = in_chunks(jax.vmap(kernel), cells)
+            result = stacked(each, keys if has[0] else lax.broadcast(keys, [size]), concentration, num_axes=1)
+        else:
+            joined = batched(keys.reshape(-1, keys.shape[-1]), concentration)
+            result = jax.tree.map(lambda x: x.reshape(keys.shape[:2]), joined)
+        return result, jax.tree.map(lambda _: True, result)
+
+    def with_slopes(keys: Array, concentration: Array) -> Any:
+        return jax.jvp(functools.partial(kernel, keys), (concentration,), (jnp.ones_like(concentration),))
+
+    function = jax.custom_jvp(lambda keys, concentration: batched(keys, concentration))
+
+    @function.defjvp
+    def _(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+        values, slopes = _in_turn(with_slopes, cells)(*primals)
+        return values, jax.tree.map(lambda slope: slope * tangents[1], slopes)
+
+    return function
 
 
 @jax.jit
