@@ -3,9 +3,11 @@
 import sys
 import time
 
+import comparisons
 import jax
+import jobs
 import numpy as np
-from jobs import JOBS
+import rank_models
 
 
 def timed(function, args):
@@ -58,7 +60,7 @@ def main(patterns):
     print("| Job | ms | Peer | Peer ms | Ratio | Floor | First call, s | Scratch, MB |")
     print("|---|--:|---|--:|--:|--:|--:|--:|")
     missed = 0
-    for job in JOBS:
+    for job in [*jobs.JOBS, *comparisons.JOBS, *rank_models.JOBS]:
         if not patterns or any(pattern in job.name for pattern in patterns):
             line, passed = measure(job)
             missed += not passed
