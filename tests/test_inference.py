@@ -87,6 +87,8 @@ def test_the_likelihood_ratio_of_counts_is_the_g_test():
         likelihood_ratio_test(uniform.fit(Rankings(data.ranks, weights=counts + 1)), large)
     with pytest.raises(ValueError, match="without a penalty"):
         likelihood_ratio_test(uniform.fit(duels(3, 1)), plackett_luce.fit(duels(3, 1), penalty=1.0))
+    with pytest.raises(ValueError, match="same ties="):
+        likelihood_ratio_test(plackett_luce.fit(duels(3, 1)), plackett_luce.fit(duels(3, 1), ties="efron"))
 
 
 @pytest.mark.slow

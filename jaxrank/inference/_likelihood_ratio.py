@@ -31,6 +31,9 @@ def likelihood_ratio_test(small: Fit, large: Fit) -> LikelihoodRatio:
         >>> round(float(likelihood_ratio_test(uniform.fit(ballots), saturated.fit(ballots)).pvalue), 4)
         0.0012
     """
+    for option in ("link", "draws", "ties"):
+        if len({getattr(fit, option, None) for fit in (small, large)} - {None}) > 1:
+            raise ValueError(f"neither model contains the other unless both are fitted with the same {option}=.")
     statistic = 2 * (large.log_likelihood - small.log_likelihood)
     df = jnp.broadcast_to(large.num_params - small.num_params, statistic.shape).astype(jnp.int32)
     rounding = 200 * jnp.finfo(statistic.dtype).eps * (1 + jnp.abs(small.log_likelihood))
