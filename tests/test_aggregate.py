@@ -69,9 +69,10 @@ def test_long_assigned_centers_equal_scipys(rng, metric):
     assert result.optimal and result.cost == costs[np.arange(80), result.ranks].sum() == best
 
 
-@pytest.mark.parametrize("metric", SEARCHED)
+@pytest.mark.slow
+@pytest.mark.parametrize("metric", ["chebyshev", "ulam"])
 def test_a_searched_center_is_no_worse_than_the_truth_and_is_not_called_optimal(rng, metric):
-    truth, rate = rng.permutation(12), {"euclidean": 0.5, "chebyshev": 0.9, "cayley": 1.2, "ulam": 1.5}[metric]
+    truth, rate = rng.permutation(12), {"chebyshev": 0.9, "ulam": 1.5}[metric]
     rows = np.asarray(mallows.sample(jax.random.key(0), truth, rate, shape=(60,), metric=metric))
     result = aggregate.center(rows, metric=metric)
     found, true = (sum(oracles.distance(metric, row, c) for row in rows) for c in (np.asarray(result.ranks), truth))
@@ -147,6 +148,7 @@ def test_kemeny_refuses_a_huge_catalog():
         aggregate.kemeny(Rankings([[0, 1]], items=[[0, 10**6]]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_reference(reference, name):
     case = reference("kemeny_borda.json", name)

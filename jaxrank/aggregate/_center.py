@@ -51,6 +51,8 @@ def center(data: Rankings | ArrayLike, *, metric: str = "kendall") -> Consensus:
         f'beyond {_MAX_LISTED_ITEMS} items, a center with metric="{metric}" needs full rankings, as any other row is a '
         'mean over up to m! completions. Use metric="kendall", "footrule", "spearman" or "hamming".'
     )
+    if full is False and data.num_items > _MAX_LISTED_ITEMS:  # Refuse before the search is compiled.
+        report((None, jnp.array(False)), data.why_unusable, lambda: limit)
     return report(solve(metric, full, data), data.why_unusable, lambda: limit)
 
 

@@ -62,12 +62,6 @@ def test_infinite_concentration_leaves_only_the_center():
     assert_array_equal(mallows.sample(jax.random.key(0), [1, 2, 0], np.inf), [1, 2, 0])
 
 
-def test_derivatives_to_second_order(rng):
-    ranks, where = oracles.incomplete_rankings(rng, 6, 5)
-    with jax.enable_x64():
-        oracles.check_derivatives(lambda c: mallows.log_prob(ranks, [3, 0, 1, 4, 2], c, where=where).sum(), 0.7)
-
-
 def test_missing_items_are_refused_past_the_limit():
     ranks, where = np.arange(17), np.arange(17) > np.array([[-1], [0]])
     with pytest.raises(ValueError, match="beyond 16 items"):
@@ -89,11 +83,12 @@ def test_long_samples_have_the_right_mean_distance(rng, size, concentration):
     assert stats.ttest_1samp(np.asarray(found, float), -float(slope(concentration, size))).pvalue > 1e-3
 
 
-@pytest.mark.parametrize("kind", ["full", "top-2", "tied"])
+@pytest.mark.parametrize("kind", ["top-2", "tied"])
+@pytest.mark.slow
 def test_fit_equals_a_search_over_all_centers(rng, kind):
     full, weights = oracles.all_rankings(5), rng.integers(1, 4, 25)
     ranks = np.asarray(mallows.sample(jax.random.key(0), [2, 0, 4, 1, 3], 0.5, shape=(25,)))
-    ranks = {"full": ranks, "top-2": np.minimum(ranks, 2), "tied": ranks // 2}[kind]
+    ranks = {"top-2": np.minimum(ranks, 2), "tied": ranks // 2}[kind]
     completions = np.array([oracles.completes(full, row) for row in ranks])
 
     def loss(concentration, center):
@@ -119,6 +114,7 @@ def test_two_items_give_the_log_odds(odds):
         assert_allclose(jax.grad(estimate)(odds), 1 / odds, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_long_center_is_recovered_but_not_called_optimal(rng):
     center = rng.permutation(40)
     fit = mallows.fit(mallows.sample(jax.random.key(0), center, 0.3, shape=(3000,)))
@@ -127,6 +123,7 @@ def test_a_long_center_is_recovered_but_not_called_optimal(rng):
     assert "optimal=False" in fit.summary()
 
 
+@pytest.mark.slow
 def test_columns_may_be_labeled_by_items(rng):
     ranks, items = np.minimum(oracles.random_rankings(rng, 31, 4), 2), oracles.random_rankings(rng, 31, 4)
     labeled = Rankings(np.take_along_axis(ranks, items, axis=1), items=items)

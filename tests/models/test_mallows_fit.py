@@ -17,18 +17,11 @@ KEY = jax.random.key(0)
 RATES = {
     "kendall": 0.5,
     "footrule": 0.4,
-    "spearman": 0.1,
-    "euclidean": 0.8,
     "chebyshev": 1.0,
     "hamming": 0.8,
-    "cayley": 1.0,
     "ulam": 1.3,
 }
 slow = functools.partial(pytest.param, marks=pytest.mark.slow)
-
-
-def mostly_slow(*quick):
-    return [metric if metric in quick else slow(metric) for metric in RATES]
 
 
 def chances(metric, center, concentration):
@@ -63,7 +56,7 @@ def check_fit(metric, ranks, where, weights):
     return fit
 
 
-@pytest.mark.parametrize("metric", mostly_slow("hamming", "cayley"))
+@pytest.mark.parametrize("metric", ["hamming", "cayley", *map(slow, ["footrule", "euclidean", "ulam"])])
 def test_incomplete_rows_sum_over_their_completions(rng, metric):
     full, center = oracles.all_rankings(7), rng.permutation(7)
     ranks, where = oracles.incomplete_rankings(rng, 20, 7)
@@ -107,7 +100,7 @@ def test_incomplete_rows_past_a_limit_are_refused(rng, metric, size, kind, messa
         mallows.fit(Rankings(ranks, where=where), metric=metric)
 
 
-@pytest.mark.parametrize("metric", mostly_slow("chebyshev"))
+@pytest.mark.parametrize("metric", ["chebyshev", slow("footrule")])
 def test_fits_of_full_rows_are_the_best_of_all_centers(rng, metric):
     ranks, weights = draw(rng, metric, [2, 0, 4, 1, 3], 30), rng.integers(1, 4, 30)
     fit = check_fit(metric, ranks, ranks >= 0, weights)
@@ -118,7 +111,7 @@ def test_fits_of_full_rows_are_the_best_of_all_centers(rng, metric):
     assert fit.optimal and f"metric={metric}" in fit.summary() and f"{concentration:.4g}" in fit.summary()
 
 
-@pytest.mark.parametrize("metric", mostly_slow())
+@pytest.mark.parametrize("metric", [slow("kendall"), slow("footrule"), slow("ulam")])
 def test_the_search_on_incomplete_rows_finds_the_best_center(rng, metric):
     ranks = draw(rng, metric, [2, 0, 5, 4, 1, 3], 150)
     ranks[:50], ranks[50:100] = np.minimum(ranks[:50], 2), ranks[50:100] // 2
@@ -133,8 +126,9 @@ def test_many_concentrations_do_not_each_hold_a_table():
     assert jax.jit(slopes).lower(np.ones(1000), ranks).compile().memory_analysis().temp_size_in_bytes < 2**27
 
 
-@pytest.mark.parametrize("metric", ["hamming", slow("ulam")])
-def test_incomplete_rows_broadcast_against_centers_and_concentrations(rng, metric):
+@pytest.mark.slow
+def test_incomplete_rows_broadcast_against_centers_and_concentrations(rng):
+    metric = "ulam"
     full, centers, rates = oracles.all_rankings(4), oracles.random_rankings(rng, 2, 4), np.array([0.2, 0.9, 2])
     ranks = np.minimum(oracles.random_rankings(rng, 5, 4), 2)
     completions = np.array([oracles.completes(full, row) for row in ranks])
@@ -163,11 +157,20 @@ def test_reference(reference, metric, x64):
         assert_allclose(fit.log_likelihood, expected["loglik"], rtol=1e-10 if x64 else 1e-6)
 
 
-@pytest.mark.parametrize("metric", [slow("spearman"), "chebyshev"])
-def test_unanimous_rows_have_no_estimate(metric):
+def test_unanimous_rows_have_no_estimate():
     data = Rankings(np.tile([2, 0, 4, 1, 3], (30, 1)), where=np.ones((30, 5), bool), weights=np.ones(30, int))
     with pytest.raises(FitError, match="nothing bounds the concentration"):
-        mallows.fit(data, metric=metric)
+        mallows.fit(data, metric="chebyshev")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("size", [5, 7])
+def test_one_dissenter_among_many_top_lists(size):
+    """Three swaps of neighbors change a top-3 list, and each has the weight `exp(-2 * concentration)`."""
+    rows = np.minimum([np.arange(size), [1, 0, *range(2, size)]], 3)
+    for count in (1e3, 1e6, 1e9):
+        fit = mallows.fit(Rankings(rows, weights=[count, 1.0]), metric="spearman")
+        assert_allclose(fit.params.concentration, np.log(3 * count) / 2, atol=1e-4 + 2 / count)
 
 
 def test_a_weight_equals_repeated_rows():

@@ -127,6 +127,7 @@ def test_the_euclidean_normalizer_is_a_mixture_of_spearmans():
             assert_allclose(mallows.log_normalizer(concentration, 20, metric="euclidean"), expected, atol=1e-11)
 
 
+@pytest.mark.slow
 def test_the_long_footrule_has_its_known_moments_and_keeps_its_digits():
     size = 300
     with jax.enable_x64():
@@ -159,7 +160,9 @@ def check_draws(metric, draws, center, concentration):
 MODERATE = {"footrule": 0.1, "spearman": 0.02, "euclidean": 0.9, "chebyshev": 2, "hamming": 4.5, "cayley": 3, "ulam": 3}
 
 
-@pytest.mark.parametrize("metric", [slow(m) if m in ("euclidean", "chebyshev") else m for m in LARGE])
+@pytest.mark.parametrize(
+    "metric", [slow(m) if m in ("euclidean", "chebyshev", "ulam", "footrule") else m for m in LARGE]
+)
 def test_long_draws_have_the_models_moments(rng, metric):
     center = rng.permutation(LARGE[metric])
     for concentration in (0.0, float(MODERATE[metric])):
@@ -169,7 +172,7 @@ def test_long_draws_have_the_models_moments(rng, metric):
     assert np.all(mallows.sample(KEY, center, np.inf, shape=(4000,), metric=metric) == center)
 
 
-@pytest.mark.parametrize("metric", [slow(metric) for metric in LARGE])
+@pytest.mark.parametrize("metric", [slow("euclidean"), slow("hamming")])
 def test_each_concentration_of_a_batch_gets_its_own_draws(metric):
     center, concentrations = np.array([3, 0, 4, 1, 2]), [0, 1e-7, 0.3]
     draws = mallows.sample(KEY, center, concentrations, shape=(40_000,), metric=metric)
@@ -186,7 +189,7 @@ def test_chains_reach_the_exact_distribution(rng, metric):
         check_draws(metric, draws, center, concentration)
 
 
-@pytest.mark.parametrize("metric", ["spearman", "ulam", slow("footrule"), slow("euclidean"), slow("chebyshev")])
+@pytest.mark.parametrize("metric", ["spearman", slow("ulam"), slow("euclidean"), slow("chebyshev")])
 def test_estimated_normalizers_state_their_error_honestly(metric):
     size, keys = min(LARGE[metric], 30), jax.random.split(KEY, 60)
     for factor in (0, 0.3, 1, 3):

@@ -23,12 +23,11 @@ from jaxrank.models._family import Estimate, FamilyFit, Objective, _in_turn, fit
 from jaxrank.models._kinds import FULL, TIED, keys_of
 from jaxrank.models._rows import widened
 from jaxrank.models.mallows import _kendall, _likelihood
+from jaxrank.models.mallows._concentration import minimize
 from jaxrank.models.mallows._distribution import Params, log_prob, sample
 from jaxrank.models.mallows._incomplete import methods
 from jaxrank.models.mallows._metrics import METRICS, check_metric
 from jaxrank.models.mallows._sweep import sweep
-
-_BISECTIONS, _NEWTON_STEPS = 12, 3
 
 # On incomplete rows the search starts from the center under a like metric, where that is cheap.
 _STARTS = {"euclidean": "spearman", "chebyshev": "spearman", "cayley": "hamming", "ulam": "kendall"}
@@ -92,6 +91,13 @@ class _Family(CenteredFamily):
 
     def start(self, data: Rankings) -> tuple[Array, Array]:
         return jnp.zeros(1, data.weights.dtype), jnp.ones((1, 1), data.weights.dtype)
+
+    def descend(
+        self, loss: Objective, data: Rankings, penalty: Array, needed: Array, start: Array, *_: Any, **__: Any
+    ) -> Estimate:
+        end = minimize(lambda x: loss(x[None]), start[0], needed)
+        status = status_of(jnp.array(True), converged=end.settled)
+        return Estimate(end.x[None], -data.weights.sum() * end.value, status, end.num_steps)
 
     def covers(self, data: Rankings) -> Array:
         return self._kind(data) <= _likelihood.highest_kind(self.metric, self.num_items)
@@ -175,28 +181,13 @@ class _Family(CenteredFamily):
                 normalizer = jnp.sum(powers * _kendall.log_psi(jnp.arange(1, size + 1), concentration))
             return concentration * consensus.cost / total + normalizer
 
-        estimate, value = _minimize(loss, total.dtype)
-        status, num_steps = status_of(jnp.array(True), consensus.cost > 0), jnp.int32(_BISECTIONS + _NEWTON_STEPS)
-        return Estimate(estimate[None], -total * value, status, num_steps, consensus.ranks, consensus.optimal)
+        exists = consensus.cost > 0
+        found = self.descend(lambda x: loss(x[0]), data, jnp.zeros_like(total), exists, *self.start(data))
+        status = jnp.where(exists, found.status, int(Status.NO_ESTIMATE))
+        return found._replace(status=status, center=consensus.ranks, optimal=consensus.optimal)
 
 
 _covers = jax.jit(_Family.covers, static_argnums=0)
-
-
-def _minimize(loss: Objective, dtype: jnp.dtype) -> tuple[Array, Array]:
-    """For a convex loss: bisect the log of the concentration from -19 to 5, then take Newton's steps, down to 0."""
-
-    def with_slope(x: Array) -> tuple[Array, Array]:
-        return jax.jvp(loss, (x,), (jnp.ones_like(x),))
-
-    def step(guess: Array, width: Array) -> tuple[Array, Array]:
-        (value, slope), (_, curvature) = jax.jvp(with_slope, (guess,), (jnp.ones_like(guess),))
-        newton = jnp.where(slope == 0, guess, jnp.maximum(guess - slope / curvature, 0))
-        return jnp.where(width > 0, guess * jnp.exp(-jnp.sign(slope) * width), newton), value
-
-    widths = jnp.pad(6 * 0.5 ** jnp.arange(_BISECTIONS, dtype=dtype), (0, _NEWTON_STEPS))
-    estimate, values = lax.scan(step, jnp.exp(jnp.array(-7, dtype)), widths)
-    return estimate, values[-1]
 
 
 def _psi_powers(data: Rankings, tied: Array) -> Array:
