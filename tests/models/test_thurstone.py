@@ -233,10 +233,11 @@ def test_mosteller_averages_the_probits_of_the_pairs_that_met():
 
 @pytest.mark.slow
 def test_pairs_do_not_determine_a_covariance():
-    data = pairs([[0, 7, 9], [3, 0, 6], [2, 5, 0]])
+    wins = np.array([[0, 7, 9], [3, 0, 6], [2, 5, 0]])
     with pytest.raises(FitError, match="do not determine a positive definite covariance"):
-        thurstone_correlated.fit(data, num_points=64)
-    assert thurstone_correlated.fit(data, num_points=64, penalty=1.0).converged
+        thurstone_correlated.fit(pairs(wins), num_points=64)
+    for count in (1, 1000):
+        assert thurstone_correlated.fit(pairs(count * wins), num_points=64, penalty=1.0).converged
 
 
 @pytest.mark.slow

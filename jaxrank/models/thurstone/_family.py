@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank._core import luce
+from jaxrank._core.batching import anywhere
 from jaxrank.data import Rankings
 from jaxrank.data._pairs import pair_counts
 from jaxrank.inference._fit import Status
@@ -101,7 +102,7 @@ class UnequalScales(EqualScales):
     def solve(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
         found = super().solve(data, penalty, needed)
         scale = self.params(found.x, None).scale
-        return without_ridges(found, self.loss(data, penalty, None), (penalty == 0) & (scale.min() < scale.max() / 100))
+        return without_ridges(found, self.loss(data, penalty, None), penalty, scale.min() < scale.max() / 100)
 
     def why_no_estimate(self, data: Rankings) -> str | None:
         return why_unlinked(data) or (
@@ -121,19 +122,23 @@ def why_unlinked(data: Rankings) -> str | None:
     return None if _graph.is_linked(data) else _graph.why_unlinked(data, takes_penalty=True)
 
 
-def without_ridges(found: Estimate, loss: Callable[[Array], Array], collapsed: Array) -> Estimate:
-    """No estimate where the noise has collapsed, or the solver has stopped on a ridge, which it cannot see.
+def without_ridges(found: Estimate, loss: Callable[[Array], Array], penalty: Array, collapsed: Array) -> Estimate:
+    """Without a penalty, no estimate where the noise has collapsed, or the solver has stopped on a ridge.
 
-    The Hessian comes from differences, which compile much faster than second derivatives.
+    The solver cannot see a ridge. The Hessian comes from differences, which compile faster than second derivatives.
     """
-    identity = jnp.eye(len(found.x), dtype=found.x.dtype)
-    step = 4 * float(jnp.finfo(found.x.dtype).eps) ** (1 / 3)
-    above, below = jnp.split(lax.map(jax.grad(loss), found.x + step * jnp.concatenate([identity, -identity])), 2)
-    hessian = (above - below) / (2 * step)
-    unit = lax.rsqrt(jnp.diag(hessian))
-    curved = jnp.isfinite(jnp.linalg.cholesky(hessian * unit * unit[:, None] - _LEAST_EIGENVALUE * identity)).all()
-    ridge = ~curved & (found.status == int(Status.CONVERGED))
-    return found._replace(status=jnp.where(ridge | collapsed, int(Status.NO_ESTIMATE), found.status))
+
+    def is_curved() -> Array:
+        identity = jnp.eye(len(found.x), dtype=found.x.dtype)
+        step = 4 * float(jnp.finfo(found.x.dtype).eps) ** (1 / 3)
+        above, below = jnp.split(lax.map(jax.grad(loss), found.x + step * jnp.concatenate([identity, -identity])), 2)
+        hessian = (above - below) / (2 * step)
+        unit = lax.rsqrt(jnp.diag(hessian))
+        return jnp.isfinite(jnp.linalg.cholesky(hessian * unit * unit[:, None] - _LEAST_EIGENVALUE * identity)).all()
+
+    in_doubt = (penalty == 0) & (found.status == int(Status.CONVERGED))
+    ridge = in_doubt & ~lax.cond(anywhere(in_doubt), is_curved, lambda: jnp.array(True))
+    return found._replace(status=jnp.where(ridge | collapsed & (penalty == 0), int(Status.NO_ESTIMATE), found.status))
 
 
 def _by_item(scale: Array, scores: Array) -> Array:

@@ -105,8 +105,8 @@ class _Family(Family):
     def solve(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
         found = super().solve(data, penalty, needed)
         margin = self._contrasts(found.x) - _LEAST_VARIANCE * jnp.eye(self.num_items - 1, dtype=found.x.dtype)
-        collapsed = (penalty == 0) & ~jnp.isfinite(jnp.linalg.cholesky(margin)).all()
-        return without_ridges(found, self.loss(data, penalty, None), collapsed)
+        collapsed = ~jnp.isfinite(jnp.linalg.cholesky(margin)).all()
+        return without_ridges(found, self.loss(data, penalty, None), penalty, collapsed)
 
     def covers(self, data: Rankings) -> Array:
         return jnp.all(num_orders(Groups.of(data.ranks, data.where)) <= self.most_orders)
