@@ -87,7 +87,9 @@ def log_integral(noise: str, bounds: Bounds, scores: Array, scale: Array, groups
 
     def run(tie: int, rows: Array) -> Array:
         kernel = functools.partial(_log_integral, NOISES[noise], bounds._replace(tie=tie), num_centers, num_nodes)
-        return costly_rows(kernel, x, groups, needed & rows, num_nodes * -(-tie // 2), least=8)
+        # Wider chunks repay the loops over nodes, as long as the gradient's scratch memory stays small.
+        least = 32 if tie == 1 and num_nodes <= 1024 else 8
+        return costly_rows(kernel, x, groups, needed & rows, num_nodes * -(-tie // 2), least)
 
     value = run(1, ~tied) + (run(bounds.tie, tied) if bounds.tie > 1 else 0)
     return value - lax.stop_gradient(jnp.maximum(value, 0))
