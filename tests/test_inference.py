@@ -7,6 +7,7 @@ from scipy import stats
 
 from jaxrank import Rankings
 from jaxrank.inference import bootstrap, difference_intervals, likelihood_ratio_test, rank_intervals
+from jaxrank.inference._bfgs import minimize
 from jaxrank.models import mallows, plackett_luce, saturated, uniform
 from tests import oracles
 
@@ -44,6 +45,17 @@ def test_resamples_without_an_estimate_are_counted():
 
     many = bootstrap(KEY, plackett_luce.fit, duels(600, 200), 4000)
     assert_allclose(difference_intervals(many), difference_intervals(plackett_luce.fit(duels(600, 200))), atol=0.012)
+
+
+def test_the_solver_does_not_stop_on_the_curvature_of_a_long_step():
+    def solve(truth):
+        share = jax.nn.sigmoid(-2 * truth)
+        return minimize(
+            lambda x: jnp.sum(jax.nn.softplus(-2 * x) + 2 * share * x), jnp.zeros(1), jnp.eye(1) / 100, share
+        )
+
+    truth = jnp.linspace(3.9, 4.1, 201)
+    assert_allclose(jax.jit(jax.vmap(solve))(truth).x[:, 0], truth, atol=1e-4)
 
 
 def test_a_record_has_its_textbook_interval():

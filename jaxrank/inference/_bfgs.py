@@ -14,7 +14,7 @@ from jax import Array, lax
 
 from jaxrank.inference._fit import status_of
 
-_LONGEST_STEP = 4.0
+_SHORT_STEP, _LONGEST_STEP = 0.1, 4.0
 _PATIENCE = 5
 _LARGEST_VARIANCE = 1e4
 
@@ -91,13 +91,17 @@ def minimize(
         lower_loss = (value < state.value - noise) | (value <= state.value + noise) & (after <= -0.8 * before)
         accepted = lower_loss & jnp.isfinite(gradient).all() & jnp.isfinite(value)
 
-        hessian = jnp.where(first, curvature, _updated(state.hessian, move, gradient - state.gradient))
+        hessian, damped = _updated(state.hessian, move, gradient - state.gradient)
+        hessian = jnp.where(first, curvature, hessian)
         free = (x > lower) | (gradient < 0)
         factor = jnp.linalg.cholesky(jnp.where(free & free[:, None], hessian, identity))
         inverse = jax.scipy.linalg.cho_solve((factor, True), identity)
         direction = -jnp.sum(inverse * jnp.where(free, gradient, 0), axis=1)
         tolerance = 0.5 * eps**0.65 * jnp.minimum(1, jnp.sqrt(jnp.diag(inverse)))
         size = jnp.max(jnp.abs(direction) / tolerance, initial=0)
+        # After a long move, or one that the update had to damp, the Hessian may be far too large and the step too short.
+        stale = (jnp.max(jnp.abs(move), initial=0) > _SHORT_STEP) | damped & ~first
+        size = jnp.maximum(size, stale)
         length = jnp.minimum(1, _LONGEST_STEP / jnp.max(jnp.abs(direction), initial=0))
         idle = jnp.where((size < acceptable) & (size > state.least_size / 2), state.idle + 1, 0)
         least_size = jnp.where(idle > 0, state.least_size, size)
@@ -119,11 +123,11 @@ def minimize(
     return Minimum(end.x, end.value, status, end.num_steps)
 
 
-def _updated(hessian: Array, move: Array, change: Array) -> Array:
-    """Damped, so that it stays positive definite where the loss is not convex."""
+def _updated(hessian: Array, move: Array, change: Array) -> tuple[Array, Array]:
+    """The new Hessian, and whether it was damped to stay positive definite where the loss is not convex."""
     predicted = jnp.sum(hessian * move, axis=1)
     expected, found = jnp.sum(move * predicted), jnp.sum(move * change)
     trust = jnp.where(found < 0.2 * expected, 0.8 * expected / (expected - found), 1)
     change = trust * change + (1 - trust) * predicted
     update = jnp.outer(change, change / jnp.sum(move * change)) - jnp.outer(predicted, predicted / expected)
-    return hessian + jnp.where(expected > 0, update, 0)
+    return hessian + jnp.where(expected > 0, update, 0), trust < 1

@@ -51,7 +51,9 @@ class CenteredFamily(Family):
             statistics = self.statistics(full, center).astype(dtype)
 
             def loss(x: Array) -> Array:
-                probabilities = jax.nn.softmax(-jnp.sum(statistics * x, axis=1))
+                # From the likeliest ranking's, so that the gradient is no difference of large numbers.
+                excess = statistics - statistics[jnp.argmin(jnp.sum(statistics * x, axis=1))]
+                probabilities = jax.nn.softmax(-jnp.sum(excess * x, axis=1))
                 masses = jnp.matmul(completions.astype(dtype), probabilities, precision="highest")
                 return (
                     penalty / 2 * self.squares(x) - jnp.sum(weights * jnp.log(jnp.where(weights > 0, masses, 1)))

@@ -138,6 +138,13 @@ def test_logits_without_an_estimate_are_reported():
 
 
 @pytest.mark.slow
+def test_nearly_unanimous_rows_keep_their_digits():
+    odds = np.geomspace(2, 50_000, 50)
+    data = Rankings(np.broadcast_to([[0, 1], [1, 0]], (50, 2, 2)), weights=np.c_[odds, np.ones(50)])
+    assert_allclose(mallows_two_parameter.fit(data).params.phi, np.sqrt(odds), rtol=1e-4)
+
+
+@pytest.mark.slow
 def test_rows_that_order_nothing_give_no_estimate():
     with pytest.raises(FitError, match="no row ranks one item"):
         mallows_two_parameter.fit([[0, 0], [1, 1]])

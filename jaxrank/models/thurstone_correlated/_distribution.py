@@ -125,13 +125,13 @@ def _log_prob(
     ok &= num_orders(groups) <= bound
     points = np.stack([sobol_points(size - 1, num_points, seed) for seed in range(_NUM_SCRAMBLES if error else 1)])
 
-    def estimate(points: inputs.Data) -> Array:
-        of_rows = functools.partial(log_likelihood, bound, points, *params)
+    def estimate(points: np.ndarray, scramble: Array | None) -> Array:
+        of_rows = functools.partial(log_likelihood, bound, points, *params, scramble=scramble)
         return without_repeats(of_rows, groups, ok) if shared else of_rows(groups, ok)
 
     if error:
-        return mark(lax.map(estimate, jnp.asarray(points)).std(0, ddof=1), ok)
-    value = estimate(points[0])
+        return mark(lax.map(functools.partial(estimate, points), jnp.arange(len(points))).std(0, ddof=1), ok)
+    value = estimate(points[0], None)
     return mark(value - lax.stop_gradient(jnp.maximum(value, 0)), ok)
 
 

@@ -38,18 +38,32 @@ def most_orders(ranks: Data, where: Data | None) -> int:
     return 1 if found == 1 else most
 
 
-def log_likelihood(bound: int, points: Data, scores: Array, covariance: Array, groups: Groups, needed: Array) -> Array:
-    """For the needed rows, and 0 for others. `groups` has every leading axis."""
+def log_likelihood(
+    bound: int,
+    points: Data,
+    scores: Array,
+    covariance: Array,
+    groups: Groups,
+    needed: Array,
+    scramble: Array | None = None,
+) -> Array:
+    """For the needed rows, and 0 for others. `groups` has every leading axis.
+
+    The points are constants. Of a stack of sets of them, `scramble` picks one.
+    """
     size = scores.shape[-1]
     upper = covariance[(..., *np.triu_indices(size))]
     x = jnp.concatenate([jnp.broadcast_to(a, (*needed.shape, a.shape[-1])) for a in (scores, upper)], -1)
     if size == 1:
         return jnp.where(False, x[..., 0], 0)
     kernel = functools.partial(_sum_over_orders, bound, points)
-    return costly_rows(kernel, x, groups, needed & (groups.depth > 0), points.size)
+    facts = groups, None if scramble is None else jnp.broadcast_to(scramble, needed.shape)
+    return costly_rows(kernel, x, facts, needed & (groups.depth > 0), math.prod(points.shape[-2:]))
 
 
-def _sum_over_orders(bound: int, points: Data, x: Array, groups: Groups) -> Array:
+def _sum_over_orders(bound: int, points: Data, x: Array, facts: tuple[Groups, Array | None]) -> Array:
+    groups, scramble = facts
+    points = points if scramble is None else jnp.asarray(points)[scramble[0]]
     of_order = jax.vmap(functools.partial(_of_order, bound > 1, points), (None, 0, 0))
     if bound == 1:
         return of_order(jnp.int32(0), x, groups)
