@@ -99,7 +99,7 @@ def minimize(
         direction = -jnp.sum(inverse * jnp.where(free, gradient, 0), axis=1)
         tolerance = 0.5 * eps**0.65 * jnp.minimum(1, jnp.sqrt(jnp.diag(inverse)))
         size = jnp.max(jnp.abs(direction) / tolerance, initial=0)
-        # After a long move, or one that the update had to damp, the Hessian may be far too large and the step too short.
+        # After a long move, or one that the update had to damp, the Hessian may be far too large.
         stale = (jnp.max(jnp.abs(move), initial=0) > _SHORT_STEP) | damped & ~first
         size = jnp.maximum(size, stale)
         length = jnp.minimum(1, _LONGEST_STEP / jnp.max(jnp.abs(direction), initial=0))
