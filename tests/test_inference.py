@@ -67,6 +67,13 @@ def test_a_record_has_its_textbook_interval():
     assert_array_equal(rank_intervals(fit, 0.999), [[0, 0], [1, 1]])
 
 
+def test_a_traced_level_works_and_a_bad_one_is_marked():
+    fit, levels = plackett_luce.fit(duels(30, 10)), jnp.array([0.9, 0.999, 0.0])
+    assert_array_equal(jax.vmap(rank_intervals, (None, 0))(fit, levels).lower[:, 1], [1, 0, -1])
+    lower = jax.vmap(difference_intervals, (None, 0))(fit, levels).lower[:, 0, 1]
+    assert_allclose(lower, stats.norm(1.098612, 0.365148).ppf([0.05, 0.0005, np.nan]), atol=1e-4)
+
+
 def test_draws_far_from_zero_keep_their_differences():
     assert_allclose(np.array(difference_intervals(1e9 + np.array([[1.0, 0], [3, 0]]), 0.5))[:, 0, 1], [1.5, 2.5])
 
@@ -116,6 +123,7 @@ def test_a_fitted_center_does_not_inflate_the_test():
     [
         (lambda: bootstrap(KEY, weights_of, duels(0.75, 0.25), 5), "add up to 2"),
         (lambda: bootstrap(KEY, weights_of, np.zeros((2, 3, 1)), 5), "one data set"),
+        (lambda: bootstrap(KEY, lambda data: uniform.fit(data.ranks), duels(3, 1), 5), "ignores the sample's weights"),
         (lambda: rank_intervals(np.zeros((5, 2)), 95), "between 0 and 1"),
         (lambda: rank_intervals([[0.0, 1.0], [np.nan, np.nan]]), "at least 2 draws"),
     ],

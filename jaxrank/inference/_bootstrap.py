@@ -49,12 +49,23 @@ def bootstrap[T](key: PRNGKeyArray, fit_fn: Callable[[Any], T], data: Any, num_s
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _bootstrap[T](fit_fn: Callable[[Any], T], num_samples: int, key: Array, data: Any) -> T:
-    def refit(key: Array) -> T:
-        result = fit_fn(eqx.tree_at(lambda data: data.weights, data, _resample(key, data.weights)))
+    def refit(weights: Array) -> T:
+        result = fit_fn(eqx.tree_at(lambda data: data.weights, data, weights))
         return jax.tree.map(_without_rows, result, is_leaf=lambda x: isinstance(x, Fit))
 
-    cells = sum(leaf.size for leaf in jax.tree.leaves(data))
-    return in_chunks(jax.vmap(refit), cells)(jax.random.split(key, num_samples))
+    if not _reads(refit, data.weights):
+        raise ValueError(
+            "fit_fn ignores the sample's weights, which are all that a resample changes, so every draw would be the "
+            "same. Pass on the whole sample that it gets, not only its ranks or outcomes."
+        )
+    cells, keys = sum(leaf.size for leaf in jax.tree.leaves(data)), jax.random.split(key, num_samples)
+    return in_chunks(jax.vmap(lambda key: refit(_resample(key, data.weights))), cells)(keys)
+
+
+def _reads(function: Callable[[Array], Any], value: Array) -> bool:
+    program = jax.make_jaxpr(function)(value).jaxpr
+    used = [*program.outvars, *(var for equation in program.eqns for var in equation.invars)]
+    return any(var is program.invars[-1] for var in used)
 
 
 def _without_rows(result: Any) -> Any:

@@ -100,7 +100,7 @@ class Fit[Params](eqx.Module):
 
     def summary(self) -> str:
         """A table for people to read. Host only."""
-        if self.status.ndim:
+        if self._with_rows().status.ndim:
             raise ValueError("summary describes one fit; pick it with jax.tree.map(lambda x: x[i], fit).")
         status = Status(int(self.status)).name.lower().replace("_", " ")
         title, header, rows = self._describe()

@@ -8,7 +8,7 @@ from jax import Array, lax
 from jax.scipy.special import ndtri
 
 from jaxrank._core.checks import report, spoil
-from jaxrank._core.inputs import ArrayLike, as_array, as_scores, float_dtype
+from jaxrank._core.inputs import ArrayLike, as_array, as_scores, float_dtype, is_traced
 from jaxrank.inference._fit import Fit
 
 MAX_ITEMS = 10_000
@@ -63,7 +63,7 @@ _TOO_FEW = "intervals need at least 2 draws with an estimate. Draw more, or fit 
 
 
 def _check_level(level: float) -> None:
-    if not 0 < level < 1:
+    if not is_traced(level) and not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, but is {level}.")
 
 
@@ -101,7 +101,16 @@ def _moments(draws: Array) -> tuple[Array, Array]:
 
 @jax.jit
 def _normal(scores: Array, covariance: Array, level: Array) -> tuple[Interval, Array]:
-    return _around(scores, covariance, 1 - level), jnp.isfinite(covariance).all() & jnp.isfinite(scores).all()
+    ok = _usable(scores, covariance, level)
+    return Interval(*(spoil(bound, ok) for bound in _around(scores, covariance, 1 - level))), ok
+
+
+def _usable(scores: Array, covariance: Array, level: Array) -> Array:
+    return jnp.isfinite(covariance).all() & jnp.isfinite(scores).all() & _is_level(level)
+
+
+def _is_level(level: Array) -> Array:
+    return (level > 0) & (level < 1)
 
 
 def _around(scores: Array, covariance: Array, risk: Array) -> Interval:
@@ -112,7 +121,7 @@ def _around(scores: Array, covariance: Array, risk: Array) -> Interval:
 
 @jax.jit
 def _ranks(scores: Array, covariance: Array, level: Array) -> tuple[Interval, Array]:
-    size, ok = len(scores), jnp.isfinite(covariance).all() & jnp.isfinite(scores).all()
+    size, ok = len(scores), _usable(scores, covariance, level)
     lower, upper = _around(scores, covariance, -jnp.expm1(jnp.log(level) / max(size - 1, 1)))
     best, worst = jnp.sum(upper < 0, axis=1, dtype=jnp.int32), size - 1 - jnp.sum(lower > 0, axis=1, dtype=jnp.int32)
     return Interval(spoil(best, ok), spoil(worst, ok)), ok
@@ -123,12 +132,12 @@ def _percentiles(draws: Array, level: Array) -> tuple[Interval, Array]:
     kept = jnp.isfinite(draws).all(1)
     draws, ends = spoil(draws, kept), jnp.stack([1 - level, 1 + level]) / 2
     bounds = lax.map(lambda own: jnp.nanquantile(own[:, None] - draws, ends, axis=0), draws.T)
-    return Interval(*spoil(bounds.swapaxes(0, 1), ok := kept.sum() > 1)), ok
+    return Interval(*spoil(bounds.swapaxes(0, 1), ok := (kept.sum() > 1) & _is_level(level))), ok
 
 
 @jax.jit
 def _rank_percentiles(draws: Array, level: Array) -> tuple[Interval, Array]:
-    ok = jnp.isfinite(draws).all(1).sum() > 1
+    ok = (jnp.isfinite(draws).all(1).sum() > 1) & _is_level(level)
     ends = {"lower": (1 - level) / 2, "higher": (1 + level) / 2}
     bounds = (jnp.nanquantile(draws, end, axis=0, method=method) for method, end in ends.items())
     return Interval(*(spoil(bound.astype(jnp.int32), ok) for bound in bounds)), ok
