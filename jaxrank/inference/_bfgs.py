@@ -118,9 +118,14 @@ def minimize(
     zero, one, count = jnp.zeros_like(start), jnp.ones((), start.dtype), jnp.int32(0)
     inf = jnp.inf * one
     end = lax.while_loop(running, step, _State(start, inf, zero, curvature, zero, one, inf, inf, count, 0 * one, count))
+    return Minimum(end.x, end.value, verdict(end.variance, lightest, settled(end)), end.num_steps)
+
+
+def verdict(variance: Array, lightest: Array, settled: Array | bool = True) -> Array:
+    """The status of a point where the inverse Hessian's largest diagonal entry is `variance`, or NaN if it has none."""
     # Where the curvature is as small as rounding, a gradient of zero proves nothing.
-    status = status_of(jnp.array(True), ~flat(end), settled(end) & (end.variance * eps < 0.03))
-    return Minimum(end.x, end.value, status, end.num_steps)
+    resolved = variance * jnp.finfo(variance.dtype).eps < 0.03
+    return status_of(jnp.array(True), variance * lightest <= _LARGEST_VARIANCE, settled & resolved)
 
 
 def _updated(hessian: Array, move: Array, change: Array) -> tuple[Array, Array]:

@@ -8,7 +8,7 @@ import abc
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax
@@ -17,14 +17,14 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrank._core import inputs
-from jaxrank._core.batching import in_chunks, over_leading, stacked
+from jaxrank._core.batching import anywhere, in_chunks, over_leading, stacked
 from jaxrank._core.checks import bad_amounts, spoil, valid_amounts
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.data import Rankings
 from jaxrank.inference import _bfgs
 from jaxrank.inference._fit import Fit, Status, has_estimate
 from jaxrank.inference._summary import Table, parameter_table
-from jaxrank.models._kinds import Known
+from jaxrank.models._kinds import FULL, Known, has_full_row
 from jaxrank.models._rows import log_prob_of_rows, widened
 
 Objective = Callable[[Array], Array]
@@ -48,6 +48,9 @@ class Family(abc.ABC):
 
     num_items: int
     known: Known
+
+    may_have_ridge: ClassVar[bool] = False
+    """Whether short rows can leave a combination of the parameters undetermined, unknown to `exists`."""
 
     @property
     @abc.abstractmethod
@@ -134,11 +137,9 @@ class Family(abc.ABC):
     ) -> Estimate:
         """The descent stops early if the penalized log-likelihood will not reach `to_beat`."""
         total = data.weights.sum()
-        lightest = jnp.min(data.weights, where=data.weights > 0, initial=jnp.inf)
-        lightest = jnp.where(penalty > 0, jnp.minimum(lightest, penalty), lightest)
         curvature += penalty / total * jnp.eye(len(start), dtype=start.dtype)
         x, value, status, num_steps = _bfgs.minimize(
-            loss, start, curvature, lightest / total, self.lower, needed, -to_beat / total
+            loss, start, curvature, least_share(data, penalty), self.lower, needed, -to_beat / total
         )
         return Estimate(x, penalty / 2 * self.squares(x) - total * value, status, num_steps)
 
@@ -202,6 +203,12 @@ class FamilyFit(Fit[Any]):
         )
 
 
+def least_share(data: Rankings, penalty: Array | float = 0.0) -> Array:
+    """The smallest positive weight of a row or the penalty, over the rows' total."""
+    amounts = jnp.append(data.weights, penalty)
+    return jnp.min(amounts, where=amounts > 0, initial=jnp.inf) / data.weights.sum()
+
+
 def reweighted(data: Rankings, weights: Array) -> Rankings:
     return eqx.tree_at(lambda data: data.weights, data, weights)
 
@@ -247,9 +254,20 @@ def _estimate(family: Family, data: Rankings, penalty: Array) -> Estimate:
         exists = (penalty > 0) | family.exists(data)
         result = family.solve(data, penalty, valid & exists)
         status = jnp.where(exists, result.status, int(Status.NO_ESTIMATE))
+        if family.may_have_ridge and family.known[1] > FULL:
+            doubt = valid & (status == int(Status.CONVERGED)) & (penalty == 0) & ~has_full_row(data)
+            checked = lax.cond(anywhere(doubt), lambda: _ridge_status(family, data, result), lambda: status)
+            status = jnp.where(doubt, checked, status)
         return result._replace(status=jnp.where(valid, status, int(Status.INVALID_INPUT)))
 
     return _in_turn(solve, family.cells(data), data, penalty, num_axes=penalty.ndim)
+
+
+def _ridge_status(family: Family, data: Rankings, at: Estimate) -> Array:
+    """The solver never moves along a ridge, and so cannot see one. The Hessian can."""
+    free = family.identified(data, at.x, at.center) & (at.x > family.lower)
+    inverse = inverse_hessian(family.loss(data, jnp.zeros((), at.x.dtype), at.center), at.x, free)
+    return _bfgs.verdict(inverse.diagonal().max(initial=0), least_share(data))
 
 
 @_estimate.defjvp

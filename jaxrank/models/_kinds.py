@@ -44,6 +44,10 @@ def keys_of(data: Rankings) -> Array:
     return sort_keys(data.ranks, data.where)
 
 
+def has_full_row(data: Rankings) -> Array:
+    return jnp.any((kinds(keys_of(data)) == FULL) & (data.weights > 0))
+
+
 @jax.jit
 def _highest_kind(ranks: Array, where: Array | None) -> Array:
     return kinds(sort_keys(ranks, where)).max(initial=FULL)

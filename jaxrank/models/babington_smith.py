@@ -14,7 +14,7 @@ from jaxrank.data._pairs import pair_counts
 from jaxrank.data._rankings import Rankings, as_rankings
 from jaxrank.inference import Fit
 from jaxrank.models import _stagewise
-from jaxrank.models._family import Center, fit_family, reweighted
+from jaxrank.models._family import Center, fit_family, least_share, reweighted
 from jaxrank.models._kinds import known_kind
 from jaxrank.models._pair_family import PairFamily, pair_terms, pair_verbs
 from jaxrank.models._rows import widened
@@ -55,7 +55,8 @@ def fit(data: Rankings | ArrayLike, *, penalty: ArrayLike = 0.0) -> Fit[Params]:
         penalty: Adds `penalty / 2` times the squared logit of each pair to the summed loss.
 
     Raises:
-        FitError: If there are too few rows to bound every logit, as when some pair always has the same order.
+        FitError: If there are too few rows to bound every logit, as when some pair always has the same order,
+            or the rows are too short to tell the logits apart, as winners alone are.
     """
     data = as_rankings(data)
     size = _num_items((data.num_items, data.num_items))
@@ -81,6 +82,7 @@ _VERBS = pair_verbs((_LOGITS,), _num_items, lambda logits: pair_terms((logits - 
 
 class _Family(PairFamily):
     title = "Babington Smith"
+    may_have_ridge = True
     log_prob = staticmethod(log_prob)
     sample = staticmethod(sample)
 
@@ -95,7 +97,9 @@ class _Family(PairFamily):
         """The pairs' covariance under uniform rankings, scaled to each pair's own variance."""
         first, second = np.triu_indices(self.num_items, 1)
         shares = pair_counts(data) / data.weights.sum()
-        won, lost = shares[first, second] + 1e-5, shares[second, first] + 1e-5
+        # The solver would take a guess far below one row's share for a level likelihood.
+        shares += 1e-5 + least_share(data) / 100
+        won, lost = shares[first, second], shares[second, first]
         incidence = np.eye(self.num_items)[first] - np.eye(self.num_items)[second]
         correlation = jnp.asarray((np.eye(len(first)) + incidence @ incidence.T) / 3, shares.dtype)
         deviation = jnp.sqrt(won * lost / (won + lost))
@@ -105,7 +109,7 @@ class _Family(PairFamily):
         return ~_one_sided(data).any()
 
     def why_no_estimate(self, data: Rankings) -> str | None:
-        if not len(pairs := np.argwhere(_one_sided(data))):
+        if not len(pairs := np.argwhere((pair_counts(data) == 0) & ~np.eye(self.num_items, dtype=bool))):
             return None
         ahead, behind = (data.label(int(item)) for item in pairs[0])
         return f"no ranking puts {ahead} ahead of {behind}. Pass penalty=1.0 to shrink the logits."

@@ -99,6 +99,7 @@ class _Family(CenteredFamily, PairFamily):
     """`x` holds `log(theta)` and `log(phi)`, or as many of the last of them as so few items identify."""
 
     title = "Two-parameter Mallows"
+    may_have_ridge = True
     log_prob = staticmethod(log_prob)
     sample = staticmethod(sample)
 

@@ -145,6 +145,29 @@ def test_nearly_unanimous_rows_keep_their_digits():
 
 
 @pytest.mark.slow
+def test_short_rows_give_only_the_estimates_that_they_pin_down():
+    def fit(rows, weights):
+        return babington_smith.fit(Rankings(rows, where=np.array(rows) >= 0, weights=weights, names=list("ABCD")))
+
+    apart = [[0, 1, -1, -1], [1, 0, -1, -1], [-1, -1, 0, 1], [-1, -1, 1, 0]] * 3
+    with pytest.raises(FitError, match='no ranking puts "A" ahead of "C"'):
+        fit(apart, [20, 10, 30, 10] * 3)
+    with pytest.raises(FitError, match="too short"):
+        generalized_mallows.fit(Rankings(apart, where=np.array(apart) >= 0, weights=[20, 10, 30, 10] * 3))
+    with pytest.raises(FitError, match="penalty"):
+        fit(np.vstack([1 - np.eye(4, dtype=int)] * 3).tolist(), [40, 30, 20, 10] * 3)
+    # No row puts C ahead of B, yet the other pairs bound that logit.
+    text = "2130 13-0 0--- -2-0 1-03 13-2 31-0 12-3 31-- --20 1-03 01-3"
+    rows = np.array([["0123".find(rank) for rank in row] for row in text.split()])
+    complete = oracles.all_rankings(4)
+    i, j = np.triu_indices(4, 1)
+    ahead, seen = complete[:, i] < complete[:, j], (rows[:, i] >= 0) & (rows[:, j] >= 0)
+    agrees = np.all(~seen[:, None] | (ahead == (rows[:, i] < rows[:, j])[:, None]), axis=2)
+    best = optimize.minimize(lambda x: -np.log(agrees @ special.softmax(ahead @ x)).sum(), np.zeros(6), tol=1e-9)
+    assert_allclose(fit(rows, np.ones(12)).params.logits[i, j], best.x, atol=1e-3)
+
+
+@pytest.mark.slow
 def test_rows_that_order_nothing_give_no_estimate():
     with pytest.raises(FitError, match="no row ranks one item"):
         mallows_two_parameter.fit([[0, 0], [1, 1]])

@@ -17,7 +17,7 @@ from jaxrank.data._rankings import Rankings, as_rankings
 from jaxrank.inference import Fit
 from jaxrank.models._center_search import CenteredFamily
 from jaxrank.models._family import Center, Estimate, Objective, fit_family
-from jaxrank.models._kinds import FULL, by_kind, keys_of, kinds, known_kind
+from jaxrank.models._kinds import FULL, by_kind, has_full_row, keys_of, kinds, known_kind
 from jaxrank.models._rows import widened
 from jaxrank.models._stagewise import MAX_INCOMPLETE_ITEMS
 from jaxrank.models.generalized_mallows._distribution import Form, Params, form, log_normalizers, log_psis, sizes
@@ -38,7 +38,8 @@ def fit(data: Rankings | ArrayLike, *, by: str = "stage", penalty: ArrayLike = 0
         penalty: Adds `penalty / 2 * sum(concentrations²)` to the summed loss, so that an estimate always exists.
 
     Raises:
-        FitError: If some count is 0 in every row, so that its concentration is infinite.
+        FitError: If some count is 0 in every row, so that its concentration is infinite, or the rows are too short
+            to tell the concentrations apart.
     """
     chosen, data = form(by), as_rankings(data)
     if data.num_items > MAX_ITEMS:
@@ -53,6 +54,7 @@ def fit(data: Rankings | ArrayLike, *, by: str = "stage", penalty: ArrayLike = 0
 class _Family(CenteredFamily):
     form: Form
     lower = 0.0
+    may_have_ridge = True
 
     @property
     def title(self) -> str:
@@ -127,8 +129,9 @@ class _Family(CenteredFamily):
 
     def why_no_estimate(self, data: Rankings) -> str:
         part = "at some stage" if self.form.by_stage else "about some item"
+        other = "" if has_full_row(data) else ", or they are too short to tell the concentrations apart"
         return (
-            f"the rows all but agree with the center {part}, so nothing bounds that concentration. "
+            f"the rows all but agree with the center {part}, so nothing bounds that concentration{other}. "
             "Pass penalty=1.0 to shrink the concentrations, or use mallows.fit."
         )
 

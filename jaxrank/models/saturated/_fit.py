@@ -28,7 +28,7 @@ _SHOWN = 24
 
 
 def fit(data: Rankings | ArrayLike) -> Fit[Params]:
-    """Estimate the logits as log-probabilities. That of a ranking which is never needed is -inf.
+    """Estimate the logits as log-probabilities. That of a ranking which completes no row is -inf.
 
     Incomplete rows, standard errors and derivatives need `m <= 6`. Where incomplete rows cannot tell some rankings
     apart, those share their probability, the standard errors are NaN, and AIC counts only what such rows identify.
