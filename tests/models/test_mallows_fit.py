@@ -100,6 +100,22 @@ def test_incomplete_rows_past_a_limit_are_refused(rng, metric, size, kind, messa
         mallows.fit(Rankings(ranks, where=where), metric=metric)
 
 
+@pytest.mark.parametrize("metric", ["spearman", slow("kendall")])
+def test_an_outlier_too_unlikely_for_float32_still_counts(metric):
+    full, ranks = oracles.all_rankings(5), np.array([[0, 1, 2, 3, 4], [4, 3, 2, 1, 0], [0, 1, 2, 2, 2]])
+    where, distances = np.arange(15).reshape(3, 5) < 14, oracles.distances_from(metric, ranks[0])
+    completions = np.array([oracles.completes(full, *row) for row in zip(ranks, where, strict=True)])
+
+    def loss(concentration, weights):
+        return -weights @ special.logsumexp(special.log_softmax(-concentration * distances), b=completions, axis=1)
+
+    for weights in np.array([[1e3, 1, 1e3], [1e6, 1, 1e6], [1e8, 1, 1e8]]):
+        best = optimize.minimize_scalar(loss, bounds=(0, 30), args=(weights,))
+        fit = mallows.fit(Rankings(ranks, where=where, weights=weights), metric=metric)
+        assert_array_equal(fit.params.center, ranks[0])
+        assert_allclose([fit.params.concentration, fit.log_likelihood], [best.x, -best.fun], rtol=1e-5)
+
+
 @pytest.mark.parametrize("metric", ["chebyshev", slow("footrule")])
 def test_fits_of_full_rows_are_the_best_of_all_centers(rng, metric):
     ranks, weights = draw(rng, metric, [2, 0, 4, 1, 3], 30), rng.integers(1, 4, 30)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from typing import Any
 
 import jax
@@ -18,11 +19,12 @@ from jaxrank.data._pairs import pair_counts
 from jaxrank.data._rankings import Rankings, as_rankings
 from jaxrank.distances._metrics import measure
 from jaxrank.inference._fit import Status, status_of
-from jaxrank.models._center_search import MAX_CLIMBING_ITEMS, CenteredFamily
+from jaxrank.models._center_search import MAX_CLIMBING_ITEMS, MAX_EXHAUSTIVE_ITEMS, CenteredFamily
+from jaxrank.models._enumeration import distinct_rows, listed
 from jaxrank.models._family import Estimate, FamilyFit, Objective, _in_turn, fit_family
 from jaxrank.models._kinds import FULL, TIED, keys_of
 from jaxrank.models._rows import widened
-from jaxrank.models.mallows import _kendall, _likelihood
+from jaxrank.models.mallows import _histogram, _kendall, _likelihood
 from jaxrank.models.mallows._concentration import minimize
 from jaxrank.models.mallows._distribution import Params, log_prob, sample
 from jaxrank.models.mallows._incomplete import methods
@@ -116,6 +118,20 @@ class _Family(CenteredFamily):
     def first_center(self, data: Rankings, penalty: Array) -> tuple[Array, Array]:
         return _center.solve(_STARTS.get(self.metric, self.metric), None, data)[0].ranks, jnp.array(False)
 
+    def _try_all(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
+        full, total = jnp.asarray(listed(self.num_items)), data.weights.sum()
+        distances = jax.vmap(self.statistics, (None, 0))(full, full)[..., 0].astype(total.dtype)
+        levels = jnp.unique(distances[0], size=_histogram.num_distances(self.num_items), fill_value=-1)
+        rows = distinct_rows(keys_of(data), data.weights)
+
+        def profile(center: Array, distances: Array) -> Estimate:
+            likelihood = _histogram.likelihood(*rows, distances, levels)
+            found = self.descend(lambda x: -likelihood(x) / total, data, penalty, needed, *self.start(data))
+            return found._replace(center=center, optimal=jnp.array(True))
+
+        results = jax.vmap(profile)(full, distances)
+        return jax.tree.map(lambda x: x[jnp.argmax(results.log_likelihood)], results)
+
     def _climb(self, data: Rankings, penalty: Array, needed: Array) -> Estimate:
         """Fit the concentration and sweep over the center's moves in turn, until a sweep makes none."""
         (start, curvature), (first, optimal) = self.start(data), self.first_center(data, penalty)
@@ -166,7 +182,9 @@ class _Family(CenteredFamily):
             found = CenteredFamily.solve(self, data, penalty, needed & exists)
             return found._replace(status=jnp.where(exists, found.status, int(Status.NO_ESTIMATE)))
 
-        return _in_turn(search, len(data.ranks) * 2**self.num_items, data, penalty, needed, num_axes=0)
+        size = self.num_items
+        cells = math.factorial(size) * _histogram.num_distances(size) if size <= MAX_EXHAUSTIVE_ITEMS else 2**size
+        return _in_turn(search, len(data.ranks) * cells, data, penalty, needed, num_axes=0)
 
     def _by_distance(self, data: Rankings) -> Estimate:
         consensus, _ = _center.solve(self.metric, True, data)
