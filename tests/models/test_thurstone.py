@@ -18,7 +18,7 @@ from tests import oracles
 LAWS = {"normal": stats.norm, "gumbel": stats.gumbel_r, "logistic": stats.logistic}
 
 
-def integral(ranks, scores, scale, where, noise):
+def integral(ranks, scores, scale, where, noise, finest=2**15):
     """The log-probability by the trapezoid rule on two fine, even grids, extrapolated to a step of 0."""
     ranks, scores, scale = (np.broadcast_to(x, len(ranks))[where] for x in (ranks, scores, scale))
     groups = [frozenset(np.flatnonzero(ranks == rank)) for rank in np.unique(ranks)]
@@ -46,7 +46,7 @@ def integral(ranks, scores, scale, where, noise):
             curve = below(group)
         return curve[-1]
 
-    return (4 * on_grid(2**15) - on_grid(2**14)) / 3
+    return (4 * on_grid(finest) - on_grid(finest // 2)) / 3
 
 
 def ranks_of(utilities):
@@ -96,6 +96,14 @@ def test_fifty_items_match_a_fine_grid(rng, noise, unequal, x64):
     found = thurstone.log_prob(ranks, scores, scale, where=where, noise=noise)
     assert_accurate(found, [integral(*row, noise) for row in zip(ranks, scores, scale, where, strict=True)])
     assert_accurate(found[-1], -math.lgamma(51))
+
+
+@pytest.mark.slow
+def test_the_far_tail_of_a_narrow_gumbel_item_does_not_spoil_the_row(rng):
+    scores, scale = rng.normal(size=(3, 50)), np.exp(rng.uniform(-1.2, 1.2, (3, 50)))
+    found = thurstone.log_prob(ranks := np.arange(50), scores, scale, noise="gumbel")
+    rows = zip(scores, scale, strict=True)
+    assert_accurate(found, [integral(ranks, *row, ranks >= 0, "gumbel", 2**17) for row in rows])
 
 
 def test_closed_forms_hold_far_into_the_tail(rng):

@@ -49,6 +49,8 @@ def _integrate(value: Array, slope: Array, widths: Array) -> tuple[tuple[Array, 
         peak = jnp.maximum(old[2], lax.stop_gradient(new[0]))
         return (*new, peak), (*old, peak)
 
+    # XLA would compute `value` anew for each use. Far in a tail, the roundings can differ by more than `exp` holds.
+    value = lax.optimization_barrier(value)
     # A scan also shifts by one node: XLA's CPU back end does not vectorize arithmetic on overlapping slices.
     start = value[0], slope[0], lax.stop_gradient(value[0])
     _, (old_value, old_slope, old_peak, peak) = lax.scan(advance, start, (value, slope))
