@@ -13,7 +13,9 @@ PAGES = {
 }
 
 
-@pytest.mark.parametrize("name", PAGES)
+@pytest.mark.parametrize(
+    "name", ["README.md", *(pytest.param(name, marks=pytest.mark.slow) for name in list(PAGES)[1:])]
+)
 def test_the_code_on_each_page_runs_and_its_assertions_hold(name):
     exec(compile(PAGES[name], name, "exec"), {})
 

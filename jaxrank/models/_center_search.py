@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxrank._core.batching import anywhere
 from jaxrank.data import Rankings
 from jaxrank.inference._fit import Status
 from jaxrank.models._enumeration import distinct_rows, listed
@@ -53,11 +54,8 @@ class CenteredFamily(Family):
             def loss(x: Array) -> Array:
                 # From the likeliest ranking's, so that the gradient is no difference of large numbers.
                 excess = statistics - statistics[jnp.argmin(jnp.sum(statistics * x, axis=1))]
-                probabilities = jax.nn.softmax(-jnp.sum(excess * x, axis=1))
-                masses = jnp.matmul(completions.astype(dtype), probabilities, precision="highest")
-                return (
-                    penalty / 2 * self.squares(x) - jnp.sum(weights * jnp.log(jnp.where(weights > 0, masses, 1)))
-                ) / total
+                masses = _log_masses(completions | (weights == 0)[:, None], -jnp.sum(excess * x, axis=1))
+                return (penalty / 2 * self.squares(x) - jnp.sum(weights * masses)) / total
 
             return self.descend(loss, data, penalty, needed, start, curvature)._replace(center=center)
 
@@ -92,3 +90,15 @@ class CenteredFamily(Family):
 
     def _merit(self, estimate: Estimate, penalty: Array) -> Array:
         return estimate.log_likelihood - penalty / 2 * self.squares(estimate.x)
+
+
+def _log_masses(completions: Array, logits: Array) -> Array:
+    """Each row's log-probability: by a matrix product, unless that of some outlier underflows."""
+    log_probabilities = jax.nn.log_softmax(logits)
+    masses = jnp.matmul(completions.astype(logits.dtype), jnp.exp(log_probabilities), precision="highest")
+
+    @jax.checkpoint
+    def in_log_space() -> Array:
+        return jax.nn.logsumexp(jnp.where(completions, log_probabilities, -jnp.inf), axis=1)
+
+    return lax.cond(anywhere(masses < 1e-20), in_log_space, lambda: jnp.log(masses))

@@ -341,6 +341,7 @@ def test_resamples_may_lack_draws_or_an_estimate_and_have_their_own_errors():
         draws.sample(jax.random.key(0))
 
 
+@pytest.mark.slow
 def test_the_leaderboard_agrees_with_r():
     """The values are those of a Poisson log-linear model in R's `glm`."""
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "leaderboard.py"))

@@ -168,6 +168,14 @@ def test_short_rows_give_only_the_estimates_that_they_pin_down():
 
 
 @pytest.mark.slow
+def test_an_outlier_whose_probability_underflows_still_counts():
+    ranks, weights = [[0, 1, 2, 3, 4], [4, 3, 2, 1, 0]], [1e5, 1]
+    fit = generalized_mallows.fit(Rankings(ranks, weights=weights))
+    # Each count is all but geometric, with the outlier's share of its largest value as its mean.
+    assert_allclose(fit.params.concentrations, np.log(1e5 / np.array([4, 3, 2, 1])), atol=1e-3)
+
+
+@pytest.mark.slow
 def test_rows_that_order_nothing_give_no_estimate():
     with pytest.raises(FitError, match="no row ranks one item"):
         mallows_two_parameter.fit([[0, 0], [1, 1]])

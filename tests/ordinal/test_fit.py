@@ -23,6 +23,7 @@ from jaxrank.ordinal import n3pom
         ("concrete", "mps", -3.727),
     ],
 )
+@pytest.mark.slow
 def test_held_out_log_density(load, name, method, least):
     x, y = load(name)
     test = np.arange(len(y)) % 5 == 0
@@ -33,6 +34,7 @@ def test_held_out_log_density(load, name, method, least):
 
 
 @pytest.mark.parametrize("method", ["auto", "mps"])
+@pytest.mark.slow
 def test_the_papers_real_estate_findings(load, method):
     x, y = load("real-estate")
     age, distance, shops = np.asarray(n3pom.fit(x, y, method=method).params.effects([20, 40, 70]) * x.std(0)).T
@@ -47,6 +49,7 @@ def test_the_papers_ball_holds_every_row(load):
     assert_allclose(radius, np.linalg.norm(stats.zscore(x), axis=1).max() + 0.01, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_mps_trains_both_layers_with_any_optimizer(fan):
     options = {"method": "mps", "optimizer": optax.adam(0.02), "bound": "cell", "width": 7}
     start, end = (n3pom.fit(*fan, num_steps=steps, **options) for steps in (1, 1500))
@@ -55,6 +58,7 @@ def test_mps_trains_both_layers_with_any_optimizer(fan):
     assert end.log_likelihood > start.log_likelihood + 20 and end.params.margin() >= 0
 
 
+@pytest.mark.slow
 def test_a_varying_effect_is_recovered(rng):
     """The paper's design: `a(u) = 2u - 9` and `b(u) = (-1 + 0.05u², 1 - 0.05u²)`, with more rows than are validated."""
     x = rng.uniform(-0.5, 0.5, (8000, 2))
@@ -66,6 +70,7 @@ def test_a_varying_effect_is_recovered(rng):
 
 
 @pytest.mark.parametrize("noise", [1.0, 1e-3])
+@pytest.mark.slow
 def test_awkward_columns_and_little_noise(rng, noise):
     x = rng.normal(size=(1000, 2))
     errors = noise * rng.logistic(size=1000)
@@ -87,6 +92,7 @@ def assert_near_the_truth(fit, x, y, true_log_densities):
 
 
 @pytest.mark.parametrize("rate", [0.4, 1.0, -1.0])
+@pytest.mark.slow
 def test_a_skewed_response(linear, rate):
     x, y, truth = linear
     skewed = np.exp(rate * y) / rate
@@ -112,6 +118,7 @@ def test_nearly_collinear_columns_keep_their_difference(linear, gap):
 
 
 @pytest.mark.parametrize(("weight", "penalty"), [(1e-6, 0.3), (1.0, 1e7)])
+@pytest.mark.slow
 def test_an_overwhelming_penalty_leaves_proportional_odds(linear, weight, penalty):
     x, y, truth = linear
     fit = n3pom.fit(x, y, weights=np.full(300, weight), penalty=penalty)
@@ -151,6 +158,7 @@ def test_units_do_not_matter(fan, dtype):
     assert_allclose(moved.log_prob(moved_x, moved_y) + np.log(1000), plain.log_prob(x / 1000, y / 1000), atol=0.02)
 
 
+@pytest.mark.slow
 def test_weights_are_repeated_rows_in_any_order(rng, fan):
     x, y = fan
     weights = rng.integers(0, 3, len(y))

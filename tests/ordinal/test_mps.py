@@ -83,6 +83,7 @@ class Network(eqx.Module):
     heads: dict
 
 
+@pytest.mark.slow
 def test_models_nested_and_stacked_in_a_network(fan):
     x, y = fan
     body = eqx.nn.MLP(2, 2, 8, 1, final_activation=jnp.tanh, key=KEY)
