@@ -46,18 +46,6 @@ def integer_sum(terms: Array) -> Array:
     return terms.sum(-1, dtype=terms.dtype) if terms.shape[-1] <= 32 else lax.max(*sum_together(terms, terms))
 
 
-def float_sum(terms: Array) -> Array:
-    """A sum over the last axis, of terms that are computed from broadcast arrays.
-
-    On CPU, JAX 0.10 hands such a computation to a library that is ten times slower than a loop. A
-    reshape, or rounding to the type's own precision, keeps the two apart.
-    """
-    if terms.ndim > 2:
-        return terms.reshape(-1, terms.shape[-1]).sum(1).reshape(terms.shape[:-1])
-    limits = jnp.finfo(terms.dtype)
-    return lax.reduce_precision(terms, limits.nexp, limits.nmant).sum(-1)
-
-
 def add_amounts_at(flat: Array, amounts: Array, size: int) -> Array:
     """`add_at` for a vector of amounts that are not negative, to rounding error however many meet in one cell.
 

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxrank._core.batching import in_chunks, stacked
 from jaxrank._core.checks import valid_amounts
 from jaxrank._core.indexing import take
-from jaxrank._core.sums import Tally, add_amounts_at, float_sum
+from jaxrank._core.sums import Tally, add_amounts_at
 from jaxrank.data import Comparisons
 from jaxrank.inference._covariance import coefficient_root, score_covariance
 from jaxrank.inference._estimate import Estimate, Inputs, as_tangent, move, solve
@@ -108,7 +108,7 @@ class _Loss:
             """From rows to parameters."""
             first, second = (side.total(of_leads) for side in self.sides)
             parts = [first + sign * second + of_penalty]
-            parts += [] if design is None else [float_sum(design * of_leads[:, None])]
+            parts += [] if design is None else [jnp.sum(design * of_leads[:, None], axis=-1)]
             return jnp.hstack(parts if of_draw is None else [*parts, of_draw])
 
         def hessian_times(v: Array) -> Array:
@@ -141,7 +141,7 @@ def _first_draw(lead: Array, decided: Array, draws: Array) -> Array:
 
 
 def _total(values: Array) -> Array:
-    return float_sum(values)[:, None]
+    return jnp.sum(values, axis=-1)[:, None]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

@@ -14,7 +14,7 @@ from jaxrank._core.batching import in_chunks, stacked
 from jaxrank._core.checks import valid_amounts
 from jaxrank._core.indexing import take
 from jaxrank._core.lineup import Lineup
-from jaxrank._core.sums import Tally, float_sum
+from jaxrank._core.sums import Tally
 from jaxrank.data import Rankings
 from jaxrank.inference._covariance import coefficient_root
 from jaxrank.inference._estimate import Estimate, Inputs, as_tangent, move, solve
@@ -139,7 +139,7 @@ def _loss(rule: str | None, lists: Lists, inputs: Inputs, x: Array) -> Local:
         return jnp.einsum("sd,sdm->sm", x, columns, precision="highest")
 
     def collect(columns: Array, values: Array) -> Array:
-        return float_sum(columns * values[:, None])
+        return jnp.sum(columns * values[:, None], axis=-1)
 
     local = _expand(rule, lists, inputs.penalty, to_scores(x))
     return Local(
