@@ -108,7 +108,7 @@ def as_keys(value: ArrayLike, name: str) -> Data:
     dense = np.empty(array.shape, np.float32)
     np.put_along_axis(dense, order, steps.cumsum(-1), -1)
     dense[array < 0] -= array.shape[-1]
-    dense[np.isnan(array)] = np.nan
+    dense[np.isnan(np.asarray(array))] = np.nan
     return dense
 
 
@@ -117,7 +117,7 @@ def as_scores(value: ArrayLike, where: Data | None = None) -> Data:
     scores = as_rows(value, "scores")
     if not would_round(scores):
         return scores
-    scores = scores.astype(np.float64, copy=False)
+    scores = np.asarray(scores, np.float64)
     size = np.where(np.isfinite(scores), np.abs(scores), np.inf)
     if where is not None and not is_traced(where):
         size = np.where(where, size, np.inf)

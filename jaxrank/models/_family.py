@@ -27,6 +27,8 @@ from jaxrank.inference._summary import Table, parameter_table
 from jaxrank.models._kinds import FULL, Known, has_full_row
 from jaxrank.models._rows import log_prob_of_rows, widened
 
+_FAR = 8.0
+
 Objective = Callable[[Array], Array]
 
 type Center = Any
@@ -255,7 +257,9 @@ def _estimate(family: Family, data: Rankings, penalty: Array) -> Estimate:
         result = family.solve(data, penalty, valid & exists)
         status = jnp.where(exists, result.status, int(Status.NO_ESTIMATE))
         if family.may_have_ridge and family.known[1] > FULL:
-            doubt = valid & (status == int(Status.CONVERGED)) & (penalty == 0) & ~has_full_row(data)
+            # A full row rules a ridge out, except far from 0, where the likelihood may rise by less than rounding.
+            doubt = ~has_full_row(data) | jnp.any(jnp.abs(result.x) > _FAR)
+            doubt &= valid & (status == int(Status.CONVERGED)) & (penalty == 0)
             checked = lax.cond(anywhere(doubt), lambda: _ridge_status(family, data, result), lambda: status)
             status = jnp.where(doubt, checked, status)
         return result._replace(status=jnp.where(valid, status, int(Status.INVALID_INPUT)))

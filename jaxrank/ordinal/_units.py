@@ -22,7 +22,7 @@ class Precise(NamedTuple):
         if not would_round(array):
             return cls(array)
         with np.errstate(over="ignore", invalid="ignore"):
-            high = array.astype(np.float32)
+            high = np.array(array, np.float32)
             return cls(high, np.where(np.isfinite(high), array - high, 0).astype(np.float32))
 
     def minus(self, origin: Array) -> Array:

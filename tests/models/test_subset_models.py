@@ -176,6 +176,14 @@ def test_an_outlier_whose_probability_underflows_still_counts():
 
 
 @pytest.mark.slow
+def test_a_likelihood_that_rises_by_less_than_rounding_has_no_estimate():
+    ranks = np.array([[1, 2, 0, 3], [2, 0, 1, 3], [3, -1, 1, 2], [0, 1, 3, -1], [-1, 1, 3, 2], [2, -1, -1, -1]])
+    weights = [0.0514206, 1.6772838, 1.7237037, 186.05195, 0.7280794, 19.974767]
+    with pytest.raises(FitError):
+        babington_smith.fit(Rankings(ranks, where=ranks >= 0, weights=weights))
+
+
+@pytest.mark.slow
 def test_rows_that_order_nothing_give_no_estimate():
     with pytest.raises(FitError, match="no row ranks one item"):
         mallows_two_parameter.fit([[0, 0], [1, 1]])
