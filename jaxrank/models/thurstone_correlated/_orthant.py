@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 lazy from scipy.stats import qmc
 
-from jaxrank.models.thurstone._noise import normal_log_cdf
+from jaxrank._core.normal import normal_log_cdf
 
 _TAIL = 10.0
 _MAX_STEPS = 60
