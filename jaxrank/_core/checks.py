@@ -30,7 +30,7 @@ def spoil(value: Array, ok: Array) -> Array:
     return value * jnp.where(ok, 1, jnp.nan).astype(value.dtype)
 
 
-def report[T](result: tuple[T, Array], *causes: Cause) -> T:
+def report[T](result: tuple[T, Array | np.bool], *causes: Cause) -> T:
     """Unpack `(value, ok)`, raising the first cause found if `ok` is concrete and false."""
     value, ok = result
     if is_traced(ok) or ok:

@@ -1,7 +1,8 @@
 """Ordinal regression, in which `logit P(Y <= y | x)` is linear in the covariates."""
 
 from jaxrank.ordinal import n3pom
+from jaxrank.ordinal._censored import Censored
 from jaxrank.ordinal._model import N3POM
 from jaxrank.ordinal._mps import mps
 
-__all__ = ["N3POM", "mps", "n3pom"]
+__all__ = ["N3POM", "Censored", "mps", "n3pom"]

@@ -72,7 +72,7 @@ class Curves(eqx.Module):
 
     def cell_bound(self, domain: Domain) -> Array:
         """Such a slope for each interval: the steepest fall of `b @ z` on a grid, plus what the grid can miss."""
-        fall = domain.support(-self.b(self._grid(), 1))
+        fall = domain.support(-self.b(self.grid(), 1))
         worst = jnp.maximum(fall[:-1].reshape(-1, _CELLS).max(1), fall[_CELLS::_CELLS])
         # On a cell, b' is within cell²/8 * max|b'''| of its chord, and |sigmoid'''| <= 1/8.
         steepness, cell = jnp.abs(self.w1), SPAN / (_CELLS * len(self.slopes))
@@ -86,19 +86,14 @@ class Curves(eqx.Module):
         """`weight * ∫ |b'|² + 0.03 |b''|²` over a unit range, plus `20 * sum(diff(log slopes)²)`."""
 
         def size(order: int) -> Array:
-            v = self.b(self._grid(), order) * SPAN**order
+            v = self.b(self.grid(), order) * SPAN**order
             return jnp.sum(jnp.matmul(v, correlation, precision="highest") * v, axis=-1)
 
         integral = jnp.trapezoid(size(1) + 0.03 * size(2), dx=1 / (_CELLS * len(self.slopes)))
         return weight * integral + SLOPE_PENALTY * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
 
-    def _grid(self) -> Array:
+    def grid(self) -> Array:
         return jnp.asarray(np.linspace(LOW, HIGH, _CELLS * len(self.slopes) + 1), self.w1.dtype)
-
-
-def log_density(value: Array, slope: Array) -> Array:
-    """Per unit of `u`, from the logit and its derivative."""
-    return jax.nn.log_sigmoid(value) + jax.nn.log_sigmoid(-value) + jnp.log(slope)
 
 
 def proportional_odds(intercept: Array, slope: Array, v2: Array, width: int, num_intervals: int) -> Curves:

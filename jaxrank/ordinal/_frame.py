@@ -18,19 +18,22 @@ class Frame(eqx.Module):
 
     @classmethod
     def of_data(cls, x: Precise, y: Precise, weights: Array, domain: str) -> Frame:
-        """Standardize, and take the smallest box or centered ball around the rows of positive weight."""
+        """Standardize, and take the smallest box or centered ball around the rows of positive weight.
+
+        The last axis of `y` runs over the rows, and its range covers any axis before that.
+        """
         used, share, anchor = weights[:, None] > 0, weights / weights.sum(), jnp.argmax(weights)
         x_origin = x.high[anchor].astype(weights.dtype)
         # An outlier as the origin would round the other responses away; the one nearest 0 cannot.
         y_origin = y.high.astype(weights.dtype)
-        y_origin = y_origin[jnp.argmin(jnp.where(weights > 0, jnp.abs(y_origin), jnp.inf))]
+        y_origin = y_origin.ravel()[jnp.argmin(jnp.where(weights > 0, jnp.abs(y_origin), jnp.inf))]
         offsets, responses = x.minus(x_origin), y.minus(y_origin)
         # Measured from a row of the data, a constant column is exactly 0.
         first, offsets = offsets[anchor], jnp.where(used, offsets - offsets[anchor], 0)
         mean, size = jnp.matmul(share, offsets, precision="highest"), jnp.ptp(offsets, axis=0)
         spread = size * jnp.sqrt(jnp.matmul(share, ((offsets - mean) / size) ** 2, precision="highest"))
         x_map = Affine(x_origin, first + mean, jnp.where(size == 0, 1, spread))
-        responses = jnp.where(weights > 0, responses, responses[anchor])
+        responses = jnp.where(weights > 0, responses, responses[..., anchor, None])
         y_map = Response.straight(y_origin, responses.min(), responses.max())
         z = jnp.where(used, x_map(x), 0)
         region = Box(z.min(0), z.max(0)) if domain == "box" else Ball(norm(z).max() + 0.01)

@@ -13,11 +13,13 @@ from jaxtyping import Array, Float, PRNGKeyArray
 
 from jaxrank._core import inputs
 from jaxrank._core.batching import over_leading
-from jaxrank._core.checks import Cause, bad_amounts, has_nan, must, report, spoil, valid_amounts
+from jaxrank._core.checks import Cause, bad_amounts, has_nan, must, report, spoil
 from jaxrank._core.inputs import ArrayLike
-from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_PENALTY, DEFAULT_WIDTH, Curves, log_density
+from jaxrank.ordinal._censored import Censored
+from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_PENALTY, DEFAULT_WIDTH, Curves
+from jaxrank.ordinal._distribution import Distribution
 from jaxrank.ordinal._frame import Frame
-from jaxrank.ordinal._quantile import invert_logit
+from jaxrank.ordinal._links import LINKS, as_link
 from jaxrank.ordinal._sample import Sample
 from jaxrank.ordinal._start import start_from_data, start_from_limits
 from jaxrank.ordinal._units import Precise
@@ -26,18 +28,19 @@ DOMAINS = ("box", "ball")
 
 
 class N3POM(eqx.Module):
-    """The neural-network-based non-proportional odds model (Okuno and Harada, 2024) of a continuous response.
+    """The neural-network-based non-proportional odds model (Okuno and Harada, 2024).
 
-    `logit P(Y <= y | x) = a(y) - effects(y) @ x`, where `a` is piecewise linear and each effect is a small
+    `link(P(Y <= y | x)) = a(y) - effects(y) @ x`, where `a` is piecewise linear and each effect is a small
     network. Inputs and results are in the user's own units. Train it with `mps()` last in the Optax chain,
     which keeps this a CDF. It then is one for every `x`: beyond the domain, the excess acts as under
-    proportional odds, and beyond the response range the tails are logistic.
+    proportional odds, and beyond the response range the tails are the link's.
 
     Args:
         num_features: The number of covariates.
         response_range: The lowest and highest `y` over which the effects can vary.
         domain: `(lower, upper)`, numbers or one per covariate, for a box; or the radius of a ball around 0.
         key: Seeds the networks.
+        link: `"logit"`, `"probit"`, `"loglog"`, or `"cloglog"`, under which constant effects are proportional hazards.
         width: Hidden units for each effect.
         num_intervals: Pieces of `a`.
 
@@ -54,6 +57,7 @@ class N3POM(eqx.Module):
 
     curves: Curves
     frame: Frame
+    link: str = eqx.field(static=True)
 
     def __init__(
         self,
@@ -62,10 +66,12 @@ class N3POM(eqx.Module):
         response_range: ArrayLike,
         domain: ArrayLike,
         key: PRNGKeyArray,
+        link: str = "logit",
         width: int = DEFAULT_WIDTH,
         num_intervals: int = DEFAULT_INTERVALS,
     ) -> None:
-        size = inputs.as_size(num_features, "num_features")
+        inputs.check_option(link, "link", LINKS)
+        size, self.link = inputs.as_size(num_features, "num_features"), link
         if isinstance(domain, tuple | list) and len(domain) == 2:
             ends = [inputs.as_array(end, "domain") for end in domain]
             inputs.broadcast_shape(**{"the domain's lower end": ends[0].shape, "its upper end": ends[1].shape})
@@ -87,10 +93,11 @@ class N3POM(eqx.Module):
     def from_data(
         cls,
         x: ArrayLike,
-        y: ArrayLike,
+        y: ArrayLike | Censored,
         *,
         key: PRNGKeyArray,
         weights: ArrayLike | None = None,
+        link: str = "logit",
         domain: str = "box",
         width: int = DEFAULT_WIDTH,
         num_intervals: int = DEFAULT_INTERVALS,
@@ -101,16 +108,43 @@ class N3POM(eqx.Module):
         """
         inputs.check_option(domain, "domain", DOMAINS)
         sample = Sample.of(x, y, weights)
-        result = start_from_data(domain, *network_sizes(width, num_intervals), key, sample)
-        return assemble(*report(result, sample.why_invalid))
+        result = start_from_data(as_link(link), domain, *network_sizes(width, num_intervals), key, sample)
+        curves, frame = report(result, sample.why_invalid)
+        return assemble(curves, frame, link)
 
-    def log_prob(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
-        """The log-density per unit of `y`. It is NaN where a model trained without `mps()` has a falling CDF."""
-        return self._at_rows(_log_prob, x, "y", Precise.of(y, "y"), has_nan(y, "y"))
+    def log_prob(self, x: ArrayLike, y: ArrayLike | Censored) -> Float[Array, "*batch"]:
+        """The log-density per unit of `y`, or the log-probability of a `Censored` row's interval.
+
+        It is NaN where a model trained without `mps()` has a falling CDF. The leading axes of `x` broadcast
+        against `y`, here as in the other methods.
+        """
+        if isinstance(y, Censored):
+            return self._at_rows(Distribution.log_prob, x, {"y": y}, y.why_invalid)
+        return self._at_responses(Distribution.log_prob, x, y)
+
+    def pdf(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
+        """The density per unit of `y`."""
+        return jnp.exp(self._at_responses(Distribution.log_prob, x, y))
 
     def cdf(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
-        """`P(Y <= y | x)`. The leading axes of `x` broadcast against `y`, here as in the other methods."""
-        return self._at_rows(_cdf, x, "y", Precise.of(y, "y"), has_nan(y, "y"))
+        """`P(Y <= y | x)`."""
+        return self._at_responses(Distribution.cdf, x, y)
+
+    def survival(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
+        """`P(Y > y | x)`, with all its digits in the upper tail."""
+        return jnp.exp(-self.cumulative_hazard(x, y))
+
+    def hazard(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
+        """The density over the survival function."""
+        return self._at_responses(Distribution.hazard, x, y)
+
+    def cumulative_hazard(self, x: ArrayLike, y: ArrayLike) -> Float[Array, "*batch"]:
+        """Minus the logarithm of the survival function."""
+        return self._at_responses(Distribution.cumulative_hazard, x, y)
+
+    def mean(self, x: ArrayLike) -> Float[Array, "*batch"]:
+        """`E[Y | x]`, by quadrature. Like `quantile`, it needs `margin() >= 0`."""
+        return self._at_rows(Distribution.mean, x, {}, _not_monotone)
 
     def quantile(self, x: ArrayLike, p: ArrayLike) -> Float[Array, "*batch"]:
         """The `y` at which `cdf` is `p`. Like `sample`, it needs `margin() >= 0`."""
@@ -120,32 +154,37 @@ class N3POM(eqx.Module):
         with np.errstate(divide="ignore", invalid="ignore"):
             logits = xp.log(levels) - xp.log1p(-levels)
         bad_levels = must(p, "p", lambda p: (p >= 0) & (p <= 1), "in [0, 1]")
-        return self._at_rows(_quantile, x, "p", Precise(logits), bad_levels, _not_monotone)
+        return self._at_rows(Distribution.quantile, x, {"p": Precise(logits)}, bad_levels, _not_monotone)
 
     def sample(self, key: PRNGKeyArray, x: ArrayLike, *, shape: tuple[int, ...] = ()) -> Float[Array, "*shape"]:
         """Draw a response for each row of `x`, `shape` times over. A stack of models shares its noise."""
         logits = jax.random.logistic(key, inputs.as_shape(shape) + inputs.as_rows(x, "x").shape[:-1])
-        return self._at_rows(_quantile, x, "shape", Precise(logits), _not_monotone)
+        return self._at_rows(Distribution.quantile, x, {"shape": Precise(logits)}, _not_monotone)
 
     def effects(self, y: ArrayLike) -> Float[Array, "*batch d"]:
-        """`s(y)`: one more unit of covariate `k` multiplies the odds of exceeding `y` by `exp(s[k])`."""
-        return report(_evaluate(_effects, self, Precise.of(y, "y")), has_nan(y, "y"))
+        """`s(y)`. Under the logit, one more unit of `x[k]` multiplies the odds of exceeding `y` by `exp(s[k])`."""
+        return report(_evaluate(Distribution.effects, self, Precise.of(y, "y")), has_nan(y, "y"))
 
     def margin(self) -> Float[Array, ""]:
         """A lower bound on the logit's slope, in standard units. At 0 or more, every `x` has a monotone CDF."""
-        return _evaluate(_margin, self)[0]
+        return _evaluate(Distribution.margin, self)[0]
 
     def penalty(self, strength: ArrayLike = DEFAULT_PENALTY) -> Float[Array, ""]:
         """The roughness penalty of `n3pom.fit`, to add to the summed negative `log_prob`."""
         amount = inputs.as_array(strength, "strength")
-        return report(_evaluate(_penalty, self, amount), bad_amounts(strength, "strength"))
+        return report(_evaluate(Distribution.penalty, self, amount), bad_amounts(strength, "strength"))
 
-    def _at_rows(self, kernel: Callable, x: ArrayLike, name: str, values: Precise, *causes: Cause) -> Array:
+    def _at_responses(self, kernel: Callable, x: ArrayLike, y: ArrayLike) -> Array:
+        return self._at_rows(kernel, x, {"y": Precise.of(y, "y")}, has_nan(y, "y"))
+
+    def _at_rows(self, kernel: Callable, x: ArrayLike, values: dict[str, Any], *causes: Cause) -> Array:
         rows, size = Precise.of(x, "x", ndim=1), self.curves.v2.shape[-1]
         if rows.high.shape[-1] != size:
             raise ValueError(f"x must have {size} covariates on its last axis, but has shape {rows.high.shape}.")
-        inputs.broadcast_shape(**{"x without its last axis": rows.high.shape[:-1], name: values.high.shape})
-        return report(_evaluate(kernel, self, rows, values), must(rows.high, "x", np.isfinite, "finite"), *causes)
+        shapes = {name: jax.tree.leaves(value)[0].shape for name, value in values.items()}
+        inputs.broadcast_shape(**{"x without its last axis": rows.high.shape[:-1]}, **shapes)
+        result = _evaluate(kernel, self, rows, *values.values())
+        return report(result, must(rows.high, "x", np.isfinite, "finite"), *causes)
 
 
 def _not_monotone() -> str:
@@ -156,11 +195,12 @@ def network_sizes(width: int, num_intervals: int) -> tuple[int, int]:
     return inputs.as_size(width, "width"), inputs.as_size(num_intervals, "num_intervals")
 
 
-def assemble(curves: Curves, frame: Frame) -> N3POM:
+def assemble(curves: Curves, frame: Frame, link: str) -> N3POM:
     """A model from its parts, made as JAX makes one from its leaves."""
     model = object.__new__(N3POM)
     object.__setattr__(model, "curves", curves)
     object.__setattr__(model, "frame", frame)
+    object.__setattr__(model, "link", link)
     return model
 
 
@@ -173,44 +213,8 @@ def _evaluate(kernel: Callable, model: N3POM, *arguments: Any) -> tuple[Array, A
     """Run a kernel on each model of a stack, whose axes come first in the result."""
 
     def one(model: N3POM) -> tuple[Array, Array]:
-        value, ok = kernel(model.curves, lax.stop_gradient(model.frame), *arguments)
+        value, ok = kernel(Distribution(model.curves, lax.stop_gradient(model.frame), LINKS[model.link]), *arguments)
         return spoil(value, ok), ok
 
     value, ok = over_leading(one, model.curves.intercept.ndim)(widened(model))
     return value, ok.all()
-
-
-def _valid(x: Precise, values: Precise) -> Array:
-    return jnp.isfinite(x.high).all(-1) & ~jnp.isnan(values.high)
-
-
-def _logit(curves: Curves, frame: Frame, x: Precise, u: Array) -> tuple[Array, Array]:
-    # An infinite response takes its limit outside the arithmetic, where it would spoil gradients.
-    value, slope = curves.extended_logit(jnp.where(jnp.isinf(u), 0, u), frame.x(x), frame.domain)
-    return jnp.where(jnp.isinf(u), lax.stop_gradient(u), value), slope
-
-
-def _log_prob(curves: Curves, frame: Frame, x: Precise, y: Precise) -> tuple[Array, Array]:
-    u, log_rate = frame.y(y)
-    return log_density(*_logit(curves, frame, x, u)) + log_rate, _valid(x, y)
-
-
-def _cdf(curves: Curves, frame: Frame, x: Precise, y: Precise) -> tuple[Array, Array]:
-    return jax.nn.sigmoid(_logit(curves, frame, x, frame.y(y)[0])[0]), _valid(x, y)
-
-
-def _quantile(curves: Curves, frame: Frame, x: Precise, logits: Precise) -> tuple[Array, Array]:
-    y = frame.y.offset(invert_logit(curves, frame.domain, frame.x(x), logits.high)) + frame.y.affine.origin
-    return y, _valid(x, logits) & (_margin(curves, frame)[0] >= 0)
-
-
-def _effects(curves: Curves, frame: Frame, y: Precise) -> tuple[Array, Array]:
-    return -curves.b(frame.y(y)[0]) / frame.x.scale, ~jnp.isnan(y.high)
-
-
-def _margin(curves: Curves, frame: Frame) -> tuple[Array, Array]:
-    return jnp.min(jnp.abs(curves.slopes) - curves.bound(frame.domain)), jnp.array(True)
-
-
-def _penalty(curves: Curves, frame: Frame, strength: Array) -> tuple[Array, Array]:
-    return curves.roughness(strength, frame.correlation), valid_amounts(strength)

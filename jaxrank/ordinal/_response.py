@@ -50,22 +50,24 @@ class Response(eqx.Module):
         """This straight map, unless a skewed response or a far outlier calls for one with logarithmic tails.
 
         As in Box and Cox (1964), a map scores the normal likelihood of a linear fit, whose residual
-        deviation `noise_of(u)` gives.
+        deviation `noise_of(u)` gives. `y` is `[1, n]` values, or the `[2, n]` ends of intervals.
         """
         origin, share = self.affine.origin, weights / weights.sum()
         offsets = jnp.where(weights > 0, y.minus(origin), self.affine.shift)
-        ordered, shares = jax.lax.sort((offsets, share), num_keys=1)
+        ordered, shares = jax.lax.sort((offsets.mean(0), share), num_keys=1)
         # Just below the quartiles, so that rounding does not choose between two rows.
         levels = jnp.array([0.25, 0.5, 0.75], share.dtype) - 1e-5
         lower, median, upper = ordered[jnp.sum(shares.cumsum() < levels[:, None], axis=1)]
-        limits = jnp.stack([ordered[0], ordered[-1]])
+        limits = self.affine.shift + self.affine.scale * self.ends
         centers = jnp.append(limits, median).repeat(len(_WIDTHS))
         scales = jnp.tile((upper - lower) * _WIDTHS.astype(share.dtype), 3)
         bent = jax.vmap(lambda center, scale: Response(Affine(origin, center, scale), (limits - center) / scale))
         maps = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), self, bent(centers, scales))
 
         def score(candidate: Response) -> Array:
-            u, log_rate = (jnp.where(weights > 0, x, 0) for x in candidate(y))
+            ends, log_rates = (jnp.where(weights > 0, x, 0) for x in candidate(y))
+            u, rise = ends.mean(0), ends[-1] - ends[0]
+            log_rate = jnp.where(rise > 1e-3, jnp.log(rise / (offsets[-1] - offsets[0])), log_rates[0])
             spread = jnp.sum(share * jnp.abs(u - jnp.sum(share * u)))
             return jnp.sum(share * log_rate) - jnp.log(noise_of(u)) + _SPREADING * jnp.log(spread)
 

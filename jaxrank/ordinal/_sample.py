@@ -4,14 +4,17 @@ import dataclasses
 import functools
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxrank._core.checks import bad_amounts, must, on_host, valid_amounts
 from jaxrank._core.inputs import ArrayLike, as_array, float_dtype
-from jaxrank.ordinal._curves import MIDDLE
+from jaxrank.ordinal._censored import Censored, Spans, as_response
+from jaxrank.ordinal._curves import MIDDLE, Curves
 from jaxrank.ordinal._frame import Frame
+from jaxrank.ordinal._links import Link
 from jaxrank.ordinal._units import Precise
 
 _product = functools.partial(jnp.matmul, precision="highest")
@@ -22,7 +25,13 @@ class Rows(NamedTuple):
 
     z: Array
     u: Array
+    """The response, or a point of its interval."""
+
     weights: Array
+    spans: Spans
+
+    def log_likelihoods(self, link: Link, curves: Curves) -> Array:
+        return self.spans.log_likelihood(link, *self.spans.pair(lambda u: curves.logit(u, self.z)))
 
     def least_squares(self, axes: Axes) -> tuple[Array, Array, Array]:
         """The mean of `u`, its coefficients on `z`, and the standard deviation of what they leave."""
@@ -53,13 +62,13 @@ class Axes(NamedTuple):
 
 class Sample(NamedTuple):
     x: Precise
-    y: Precise
+    y: Precise | Censored
     weights: Array | np.ndarray | None
 
     @classmethod
-    def of(cls, x: ArrayLike, y: ArrayLike, weights: ArrayLike | None) -> Sample:
-        sample = cls(Precise.of(x, "x"), Precise.of(y, "y"), None if weights is None else as_array(weights, "weights"))
-        x_shape, y_shape = sample.x.high.shape, sample.y.high.shape
+    def of(cls, x: ArrayLike, y: ArrayLike | Censored, weights: ArrayLike | None) -> Sample:
+        sample = cls(Precise.of(x, "x"), as_response(y), None if weights is None else as_array(weights, "weights"))
+        x_shape, y_shape = sample.x.high.shape, jax.tree.leaves(sample.y)[0].shape
         if len(x_shape) != 2 or y_shape != x_shape[:1] or 0 in x_shape:
             raise ValueError(
                 f"x and y must have shapes [n, d] and [n] and not be empty, but have {x_shape} and {y_shape}. "
@@ -69,30 +78,59 @@ class Sample(NamedTuple):
             raise ValueError(f"weights must have shape {y_shape} like y, but has {sample.weights.shape}.")
         return sample
 
+    def ends(self) -> Precise:
+        """`[1, n]` responses, or the `[2, n]` finite ends of their intervals."""
+        return self.y.finite_ends() if isinstance(self.y, Censored) else jax.tree.map(lambda x: x[None], self.y)
+
     def standardize(self, domain: str) -> tuple[Frame, Rows, Array]:
         """Also returns whether the sample is valid. Rows of weight 0 may hold anything."""
-        x, y, weights = self
-        dtype = float_dtype(x.high, y.high)
-        weights = jnp.ones(y.high.shape, dtype) if weights is None else jnp.asarray(weights, dtype)
-        frame, used = Frame.of_data(x, y, weights, domain), weights > 0
-        rows = Rows(jnp.where(used[:, None], frame.x(x), 0), jnp.where(used, frame.y(y)[0], MIDDLE), weights)
+        x, ends = self.x, self.ends()
+        dtype = float_dtype(x.high, ends.high)
+        weights = jnp.ones(len(x.high), dtype) if self.weights is None else jnp.asarray(self.weights, dtype)
+        good = valid_amounts(weights)
+        if isinstance(self.y, Censored):
+            good &= (self.y.width() >= 0) | (weights == 0)
+            weights = jnp.where(jnp.isinf(ends.high[0]), 0, weights)  # Open at both ends, a row says nothing.
+        frame = Frame.of_data(x, ends, weights, domain)
+        rows = self._rows(frame, weights)
         # A constant y, or no weight at all, leaves NaN in the rows too.
-        good = jnp.isfinite(rows.u + rows.z.sum(1) + frame.x.shift[0]) & valid_amounts(weights)
-        return frame, rows, good.all()
+        return frame, rows, jnp.all(good & jnp.isfinite(rows.u + rows.z.sum(1) + frame.x.shift[0]))
 
     def bend(self, frame: Frame, rows: Rows, axes: Axes) -> tuple[Frame, Rows]:
-        """Replace the straight map of the response, if the data call for it."""
-        response = frame.y.bent_to_fit(self.y, rows.weights, lambda u: rows._replace(u=u).least_squares(axes)[2])
-        u = jnp.where(rows.weights > 0, response(self.y)[0], MIDDLE)
-        return dataclasses.replace(frame, y=response), rows._replace(u=u)
+        """Replace the straight map of the response, if the rows with two finite ends call for it."""
+        closed = rows
+        if rows.spans.upper is not None:
+            weights = jnp.where(jnp.isfinite(rows.spans.upper - rows.spans.lower), rows.weights, 0)
+            weights *= jnp.sum(weights > 0) > 2 * rows.z.shape[1] + 10  # With fewer, every score is NaN.
+            center = _product(weights / weights.sum(), rows.z)
+            axes = Axes.of(closed := rows._replace(z=rows.z - center, weights=weights))
+        response = frame.y.bent_to_fit(
+            self.ends(), closed.weights, lambda u: closed._replace(u=u).least_squares(axes)[2]
+        )
+        frame = dataclasses.replace(frame, y=response)
+        return frame, self._rows(frame, rows.weights)
 
     def why_invalid(self) -> str:
         """Host only."""
-        used = np.ones(len(self.y.high), bool) if self.weights is None else on_host(self.weights) > 0
+        used = np.ones(len(self.x.high), bool) if self.weights is None else on_host(self.weights) > 0
         requirement = "finite (drop such rows, or give them weight 0)"
-        return (
-            bad_amounts(self.weights, "weights")()
-            or must(self.x.high, "x", np.isfinite, requirement, used[:, None])()
-            or must(self.y.high, "y", np.isfinite, requirement, used)()
-            or ("y must take more than one value." if used.any() else "every row has weight 0.")
+        if isinstance(self.y, Censored):
+            bad_y = self.y.why_invalid(used)
+            too_few = "y must have more than one finite end. For two levels, use pom.fit."
+        else:
+            bad_y, too_few = (
+                must(self.y.high, "y", np.isfinite, requirement, used)(),
+                "y must take more than one value.",
+            )
+        if cause := bad_amounts(self.weights, "weights")():
+            return cause
+        if len(cells := np.argwhere(~np.isfinite(x := on_host(self.x.high)) & used[:, None])):
+            row, column = cells[0].tolist()
+            return f"x must be {requirement}, but row {row} is not: column {column} is {x[row, column]}."
+        return bad_y or (too_few if used.any() else "every row has weight 0.")
+
+    def _rows(self, frame: Frame, weights: Array) -> Rows:
+        u, spans = jax.tree.map(
+            lambda u: jnp.where(weights > 0, u, MIDDLE), (frame.y(self.ends())[0].mean(0), Spans.of(self.y, frame.y)[0])
         )
+        return Rows(jnp.where(weights[:, None] > 0, frame.x(self.x), 0), u, weights, spans)

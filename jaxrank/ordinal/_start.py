@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 
 import jax
 import jax.numpy as jnp
@@ -13,26 +12,30 @@ from jaxrank._core.inputs import float_dtype
 from jaxrank._core.noise import draw
 from jaxrank.ordinal._curves import MIDDLE, Curves, proportional_odds
 from jaxrank.ordinal._frame import Frame
+from jaxrank.ordinal._links import Link
 from jaxrank.ordinal._sample import Axes, Rows, Sample
 from jaxrank.ordinal._units import Precise
 
-LOGISTIC_SD = math.pi / math.sqrt(3)
 
-
-def linear_fit(rows: Rows, axes: Axes, width: int, num_intervals: int) -> Curves:
-    """The least-squares line with logistic noise."""
+def linear_fit(link: Link, rows: Rows, axes: Axes, width: int, num_intervals: int) -> Curves:
+    """The least-squares line with the link's noise."""
     mean, coefficients, deviation = rows.least_squares(axes)
-    slope = LOGISTIC_SD / jnp.maximum(deviation, 1e-5)
-    return proportional_odds(slope * (MIDDLE - mean), slope, -slope * coefficients, width, num_intervals)
+    slope = link.deviation / jnp.maximum(deviation, 1e-5)
+    if link.mean:  # In a skewed link's short tail, one far row would outweigh all the others.
+        residuals = jnp.where(rows.weights > 0, rows.u - mean - jnp.sum(rows.z * coefficients, axis=1), 0)
+        slope = jnp.minimum(slope, 6 / jnp.abs(residuals).max())
+    return proportional_odds(link.mean + slope * (MIDDLE - mean), slope, -slope * coefficients, width, num_intervals)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def start_from_data(domain: str, width: int, num_intervals: int, key: Array, sample: Sample) -> tuple[tuple, Array]:
+@functools.partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def start_from_data(
+    link: Link, domain: str, width: int, num_intervals: int, key: Array, sample: Sample
+) -> tuple[tuple, Array]:
     sample = lax.stop_gradient(sample)
     frame, rows, ok = sample.standardize(domain)
     axes = Axes.of(rows)
     frame, rows = sample.bend(frame, rows, axes)
-    return _perturbed(key, linear_fit(rows, axes, width, num_intervals), frame, ok)
+    return _perturbed(key, linear_fit(link, rows, axes, width, num_intervals), frame, ok)
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxrank._core.inputs import ArrayLike, as_array, would_round
+from jaxrank._core.inputs import ArrayLike, as_array, float_dtype, would_round
 
 
 class Precise(NamedTuple):
@@ -25,12 +25,21 @@ class Precise(NamedTuple):
             high = np.array(array, np.float32)
             return cls(high, np.where(np.isfinite(high), array - high, 0).astype(np.float32))
 
+    def as_floats(self) -> Precise:
+        """With both parts present, as floats."""
+        high, low = self._parts()
+        high = jnp.asarray(high, float_dtype(high))
+        return Precise(high, jnp.zeros_like(high) if low is None else jnp.asarray(low, high.dtype))
+
     def minus(self, origin: Array) -> Array:
-        high, low = self
-        if jnp.issubdtype(high.dtype, jnp.integer) and high.dtype.itemsize >= 4:
-            high, low = high - high % 256, high % 256
+        high, low = self._parts()
         offset = high.astype(jnp.promote_types(high.dtype, origin.dtype)) - origin
         return offset if low is None else offset + low.astype(offset.dtype)
+
+    def _parts(self) -> tuple[Any, Any]:
+        if jnp.issubdtype(self.high.dtype, jnp.integer) and self.high.dtype.itemsize >= 4:
+            return self.high - self.high % 256, self.high % 256
+        return self
 
 
 class Affine(eqx.Module):

@@ -16,25 +16,28 @@ from jaxrank._core.checks import bad_amounts, spoil, valid_amounts
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.data._ids import as_names
 from jaxrank.inference._fit import Fit, Status, has_estimate, status_of
-from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_WIDTH, log_density
+from jaxrank.ordinal._censored import Censored, Spans
+from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_WIDTH
 from jaxrank.ordinal._frame import Frame
-from jaxrank.ordinal._model import N3POM, assemble
+from jaxrank.ordinal._links import LINKS
+from jaxrank.ordinal._model import DOMAINS, N3POM, assemble
 from jaxrank.ordinal._repair import BOUNDS
 from jaxrank.ordinal._sample import Axes, Rows, Sample
-from jaxrank.ordinal._start import LOGISTIC_SD
-from jaxrank.ordinal.n3pom import _paper, _smooth, _ties
+from jaxrank.ordinal.n3pom import _paper, _separation, _smooth, _ties
 
 MAX_DESIGN_CELLS = 2**29
-_DEFAULTS = {"auto": (DEFAULT_WIDTH, 1000), "mps": (50, 5000)}
+_DEFAULTS = {"auto": (DEFAULT_WIDTH, 1000, "box"), "mps": (50, 5000, "ball")}
 
 
 def fit(
     x: ArrayLike,
-    y: ArrayLike,
+    y: ArrayLike | Censored,
     *,
     weights: ArrayLike | None = None,
     key: PRNGKeyArray | None = None,
     method: str = "auto",
+    link: str = "logit",
+    domain: str | None = None,
     penalty: ArrayLike | None = None,
     optimizer: optax.GradientTransformation | None = None,
     bound: str | None = None,
@@ -73,6 +76,8 @@ def fit(
         2
     """
     inputs.check_option(method, "method", _DEFAULTS)
+    inputs.check_option(link, "link", LINKS)
+    inputs.check_option(domain := _DEFAULTS[method][2] if domain is None else domain, "domain", DOMAINS)
     foreign = {"optimizer": optimizer, "bound": bound} if method == "auto" else {"penalty": penalty}
     for name, value in foreign.items():
         if value is not None:
@@ -105,9 +110,13 @@ def fit(
             return "It ended worse than a model without covariates; take more steps, or lower the learning rate."
         if (faults := _tie_faults(sample, frame, rows)).any():
             return _ties.CAUSES[faults.argmax()]
+        if isinstance(y, Censored):
+            return _separation.CAUSE
         return "y is a linear function of x, up to rounding. Use more rows or fewer covariates."
 
-    return _fit(method, optimizer, bound, width, num_steps, labels, key, sample, amount)._or_raise(explain)
+    return _fit(method, link, domain, optimizer, bound, width, num_steps, labels, key, sample, amount)._or_raise(
+        explain
+    )
 
 
 class N3POMFit(Fit[N3POM]):
@@ -123,7 +132,7 @@ class N3POMFit(Fit[N3POM]):
     def num_params(self) -> NoReturn:
         raise NotImplementedError("N³POM has no parameter count, and so no AIC or BIC; compare held-out log_prob.")
 
-    def log_prob(self, x: ArrayLike, y: ArrayLike) -> Array:
+    def log_prob(self, x: ArrayLike, y: ArrayLike | Censored) -> Array:
         return self.params.log_prob(x, y)
 
     def sample(self, key: PRNGKeyArray, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
@@ -152,9 +161,11 @@ class N3POMFit(Fit[N3POM]):
         return title, header, [(name, *row) for name, row in zip(names, effects, strict=True)]
 
 
-@functools.partial(jax.jit, static_argnums=range(6))
+@functools.partial(jax.jit, static_argnums=range(8))
 def _fit(
     method: str,
+    link: str,
+    domain: str,
     optimizer: optax.GradientTransformation | None,
     bound: str,
     width: int,
@@ -165,38 +176,39 @@ def _fit(
     penalty: Array | None,
 ) -> N3POMFit:
     sample, penalty = _no_gradient((sample, penalty))
-    frame, rows, valid = sample.standardize("box" if method == "auto" else "ball")
-    dtype = rows.u.dtype
+    frame, rows, valid = sample.standardize(domain)
+    dtype, law, axes = rows.u.dtype, LINKS[link], Axes.of(rows)
     if penalty is not None:
         valid, penalty = valid & valid_amounts(penalty), penalty.astype(dtype)
     exists, resolved = ~_tie_faults(sample, frame, rows).any(), jnp.array(True)
     if method == "auto":
-        axes = Axes.of(rows)
         frame, rows = sample.bend(frame, rows, axes)
         exists &= rows.least_squares(axes)[2] > 300 * jnp.finfo(dtype).eps
-        curves, penalty = _smooth.fit(frame, rows, axes, penalty, width, num_steps)
+        curves, penalty = _smooth.fit(law, frame, rows, axes, penalty, width, num_steps)
     else:
         key = jax.random.key(0) if key is None else key
-        curves, penalty = (_paper.fit(key, frame, rows, optimizer, bound, width, num_steps), jnp.zeros((), dtype))
+        curves, penalty = (_paper.fit(key, law, frame, rows, optimizer, bound, width, num_steps), jnp.zeros((), dtype))
         resolved = ~_paper.is_crowded(rows)
-    log_densities = log_density(*curves.logit(rows.u, rows.z))
-    value = jnp.sum(rows.weights * (log_densities + jnp.where(rows.weights > 0, frame.y(sample.y)[1], 0)))
-    status = status_of(valid, exists, resolved & _beats_no_covariates(log_densities, rows))
+    terms = rows.log_likelihoods(law, curves)
+    value = jnp.sum(rows.weights * (terms + jnp.where(rows.weights > 0, Spans.of(sample.y, frame.y)[1], 0)))
+    resolved &= _beats_no_covariates(terms, rows)
+    status = status_of(valid, exists & ~(resolved & _separation.is_separated(law, rows, axes, curves)), resolved)
     curves, value = jax.tree.map(lambda x: spoil(x, has_estimate(status)), (curves, value))
-    common = assemble(curves, frame), value, status, jnp.int32(num_steps), rows.weights.sum()
+    common = assemble(curves, frame, link), value, status, jnp.int32(num_steps), rows.weights.sum()
     return N3POMFit(*common, penalty, rows.u, rows.weights, method, names)
 
 
 def _tie_faults(sample: Sample, frame: Frame, rows: Rows) -> Array:
-    return _ties.faults(sample.y.minus(frame.y.affine.origin), rows.weights)
+    return _ties.faults(sample.ends().minus(frame.y.affine.origin)[0], rows.weights * rows.spans.exact)
 
 
-def _beats_no_covariates(log_densities: Array, rows: Rows) -> Array:
+def _beats_no_covariates(terms: Array, rows: Rows) -> Array:
     """Within half a unit per row, against a logistic law with the mean and variance of `u`."""
-    share = rows.weights / rows.weights.sum()
-    variance = jnp.sum(share * (rows.u - jnp.sum(share * rows.u)) ** 2)
-    entropy = 2 + jnp.log(jnp.sqrt(variance) / LOGISTIC_SD)
-    return jnp.sum(share * log_densities) > -entropy - 0.5
+    share, logistic = rows.weights / rows.weights.sum(), LINKS["logit"]
+    mean = jnp.sum(share * rows.u)
+    slope = logistic.deviation / jnp.sqrt(jnp.sum(share * (rows.u - mean) ** 2))
+    baseline = rows.spans.log_likelihood(logistic, *rows.spans.pair(lambda u: (slope * (u - mean), slope)))
+    return jnp.sum(share * (terms - baseline)) > -0.5
 
 
 @jax.custom_jvp

@@ -6,8 +6,9 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from jaxrank.ordinal._curves import HIGH, LOW, MIDDLE, SPAN, Curves, log_density
+from jaxrank.ordinal._curves import HIGH, LOW, MIDDLE, SPAN, Curves
 from jaxrank.ordinal._frame import Frame
+from jaxrank.ordinal._links import LINKS, Link
 from jaxrank.ordinal._repair import repaired
 from jaxrank.ordinal._sample import Rows
 from jaxrank.ordinal.n3pom._adam import descend
@@ -18,6 +19,7 @@ _BATCH_SIZE = 16
 
 def fit(
     key: Array,
+    link: Link,
     frame: Frame,
     rows: Rows,
     optimizer: optax.GradientTransformation | None,
@@ -26,17 +28,19 @@ def fit(
     num_steps: int,
 ) -> Curves:
     domain, size = frame.domain, len(rows.u)
-    start = repaired("paper", _staircase(key, *_level_fits(rows), width), domain)
+    # The start is logistic; this gives it the spread of the link.
+    intercepts, coefficients = (x * (link.deviation / LINKS["logit"].deviation) for x in _level_fits(rows))
+    start = repaired("paper", _staircase(key, intercepts + link.mean, coefficients, width), domain)
     rows = rows._replace(weights=_balanced(rows))
     batches = _batches(key, size, num_steps)
     fraction = batches.shape[1] / size
     if optimizer is None:
-        optimizer = _paper_optimizer(start, jax.grad(_loss)(start, rows), fraction, frame.correlation)
+        optimizer = _paper_optimizer(start, jax.grad(_loss)(start, link, rows), fraction, frame.correlation)
     optimizer = optax.with_extra_args_support(optimizer)
 
     def step(state: tuple[Curves, optax.OptState], batch: Array) -> tuple[tuple[Curves, optax.OptState], None]:
         def loss(curves: Curves) -> Array:
-            return _loss(curves, jax.tree.map(lambda x: x[batch], rows)) / fraction
+            return _loss(curves, link, jax.tree.map(lambda x: x[batch], rows)) / fraction
 
         curves, moments = state
         value, grad = jax.value_and_grad(loss)(curves)
@@ -46,8 +50,8 @@ def fit(
     return lax.scan(step, (start, optimizer.init(start)), batches)[0][0]
 
 
-def _loss(curves: Curves, rows: Rows) -> Array:
-    return -jnp.sum(rows.weights * log_density(*curves.logit(rows.u, rows.z)))
+def _loss(curves: Curves, link: Link, rows: Rows) -> Array:
+    return -jnp.sum(rows.weights * rows.log_likelihoods(link, curves))
 
 
 def is_crowded(rows: Rows) -> Array:
@@ -84,7 +88,7 @@ def _level_fits(rows: Rows) -> tuple[Array, Array]:
     design = jnp.concatenate([jnp.ones_like(rows.u)[:, None], rows.z], axis=1)
     below = jnp.round(rows.u) <= jnp.arange(LOW, HIGH)[:, None]
 
-    def loss(theta: Array) -> Array:
+    def loss(theta: Array, _: Array) -> Array:
         misfit = optax.sigmoid_binary_cross_entropy(jnp.matmul(theta, design.T, precision="highest"), below)
         return jnp.sum(rows.weights * misfit) + jnp.sum(jnp.diff(theta[:, 1:], axis=0) ** 2) / 2
 

@@ -8,8 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxrank.ordinal._curves import DEFAULT_INTERVALS, SLOPE_PENALTY, Curves, log_density
+from jaxrank.ordinal._censored import Spans
+from jaxrank.ordinal._curves import DEFAULT_INTERVALS, SLOPE_PENALTY, Curves
 from jaxrank.ordinal._frame import Frame
+from jaxrank.ordinal._links import Link
 from jaxrank.ordinal._sample import Axes, Rows
 from jaxrank.ordinal._start import linear_fit
 from jaxrank.ordinal.n3pom._adam import descend
@@ -31,10 +33,10 @@ class Free(NamedTuple):
 
 
 def fit(
-    frame: Frame, rows: Rows, axes: Axes, penalty: Array | None, width: int, num_steps: int
+    link: Link, frame: Frame, rows: Rows, axes: Axes, penalty: Array | None, width: int, num_steps: int
 ) -> tuple[Curves, Array]:
     """The curves and the penalty, which cross-validation chooses if it is `None`."""
-    problem = _Problem(frame, axes, linear_fit(rows, axes, width, DEFAULT_INTERVALS))
+    problem = _Problem(link, frame, axes, linear_fit(link, rows, axes, width, DEFAULT_INTERVALS))
     if penalty is None:
         penalty = _cross_validate(problem, rows, num_steps)
     curves = problem.solve(problem.design(rows), rows.weights[None], penalty[None], num_steps)
@@ -44,6 +46,7 @@ def fit(
 
 
 class _Problem(NamedTuple):
+    link: Link
     frame: Frame
     axes: Axes
     start: Curves
@@ -66,22 +69,28 @@ class _Problem(NamedTuple):
         least = 1.001 * curves.cell_bound(self.frame.domain)
         return replace(curves, slopes=jnp.hypot(start.slopes * jnp.exp(free.level + offsets), least))
 
-    def design(self, rows: Rows) -> tuple[Array, ...]:
-        """With the first layer frozen, the logit and its slope are these two matrices times `_flat`."""
+    def design(self, rows: Rows) -> tuple[Spans, tuple[Array, ...]]:
+        """With the first layer frozen, each row's `Spans.pair` is these two matrices times `_flat`."""
 
-        def of_row(u: Array, z: Array) -> tuple[Array, ...]:
-            return tuple(map(_flat, jax.jacrev(Curves.logit)(self.start, u, z)))
+        def of_row(spans: Spans, z: Array) -> tuple[Array, ...]:
+            return tuple(map(_flat, jax.jacrev(lambda curves: spans.pair(lambda u: curves.logit(u, z)))(self.start)))
 
-        return jax.vmap(of_row)(rows.u, rows.z)
+        return rows.spans, jax.vmap(of_row)(rows.spans, rows.z)
 
-    def solve(self, design: tuple[Array, ...], weights: Array, penalties: Array, num_steps: int) -> Curves:
+    def log_likelihoods(self, design: tuple, curves: Curves) -> Array:
+        (spans, matrices), flat = design, jax.vmap(_flat)(curves)
+        return spans.log_likelihood(
+            self.link, *(jnp.matmul(matrix, flat.T, precision="highest").T for matrix in matrices)
+        )
+
+    def solve(self, design: tuple, weights: Array, penalties: Array, num_steps: int) -> Curves:
         """One fit for each row of `weights` and its penalty."""
         totals = weights.sum(1)
 
-        def loss(free: Free) -> Array:
+        def loss(free: Free, _: Array) -> Array:
             curves = jax.vmap(self.curves)(free, penalties, totals)
             roughness = jax.vmap(Curves.roughness, (0, 0, None))(curves, penalties, self.frame.correlation)
-            return jnp.sum((roughness - jnp.sum(weights * _log_densities(design, curves), axis=1)) / totals)
+            return jnp.sum((roughness - jnp.sum(weights * self.log_likelihoods(design, curves), axis=1)) / totals)
 
         start = self.start
         like = Free(start.intercept, start.intercept, start.slopes, start.w2, start.v2)
@@ -93,11 +102,6 @@ def _flat(curves: Curves) -> Array:
     return jnp.concatenate([curves.intercept[None], curves.slopes, curves.w2.ravel(), curves.v2])
 
 
-def _log_densities(design: tuple[Array, ...], curves: Curves) -> Array:
-    flat = jax.vmap(_flat)(curves)
-    return log_density(*(jnp.matmul(matrix, flat.T, precision="highest") for matrix in design)).T
-
-
 def _cross_validate(problem: _Problem, rows: Rows, num_steps: int) -> Array:
     """The mean log penalty, weighted by the likelihood of held-out rows."""
     rows, folds = _folds(rows)
@@ -105,7 +109,7 @@ def _cross_validate(problem: _Problem, rows: Rows, num_steps: int) -> Array:
     penalties = jnp.asarray(_PENALTIES, rows.u.dtype)
     design = problem.design(rows)
     curves = problem.solve(design, jnp.where(held_out, 0, rows.weights), penalties.repeat(_NUM_FOLDS), num_steps)
-    scores = jnp.where(held_out, rows.weights * _log_densities(design, curves), 0)
+    scores = jnp.where(held_out, rows.weights * problem.log_likelihoods(design, curves), 0)
     scores = scores.reshape(len(_PENALTIES), -1).sum(1)
     return jnp.exp(jnp.sum(jax.nn.softmax(scores) * jnp.log(penalties)))
 

@@ -5,10 +5,10 @@ from jax import Array, lax
 
 _FEW_LEVELS = 15
 CAUSES = (
-    f"y repeats {_FEW_LEVELS} values or fewer, and a density has no bound on such levels. If they are rounded "
-    "measurements, add uniform noise of the rounding's width.",
+    f"y repeats {_FEW_LEVELS} values or fewer, and a density has no bound on such levels. Pass "
+    "Censored.levels(y, lowest, highest) for grades, or Censored.rounded(y, width) for rounded measurements.",
     "over a quarter of the rows share the lowest or the highest y, and a density has no bound on such a floor or "
-    "ceiling. Fit the other rows, and model the chance of that value apart.",
+    "ceiling. Pass Censored.clipped(y, lowest, highest), or Censored.right(y, event) for survival times.",
 )
 
 
