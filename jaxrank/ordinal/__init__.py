@@ -2,7 +2,8 @@
 
 from jaxrank.ordinal import n3pom
 from jaxrank.ordinal._censored import Censored
+from jaxrank.ordinal._levels import NPOM, POM
 from jaxrank.ordinal._model import N3POM
 from jaxrank.ordinal._mps import mps
 
-__all__ = ["N3POM", "Censored", "mps", "n3pom"]
+__all__ = ["N3POM", "NPOM", "POM", "Censored", "mps", "n3pom"]
