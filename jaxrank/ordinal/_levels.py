@@ -156,7 +156,7 @@ class NPOM(Cumulative):
 
     def margin(self, x: ArrayLike) -> Float[Array, "*batch"]:
         """The least gap between adjacent curves at each row of `x`. At 0 or more, the row has a distribution."""
-        return report(_margin(self, self._rows(x)), not_finite(x, "x"))
+        return report(margins(self, self._rows(x)), not_finite(x, "x"))
 
 
 def as_levels(y: ArrayLike) -> inputs.Data:
@@ -239,7 +239,7 @@ def _gaps(model: Cumulative, x: Precise) -> Array:
 
 
 @jax.jit
-def _margin(model: Cumulative, x: Precise) -> tuple[Array, Array]:
+def margins(model: Cumulative, x: Precise) -> tuple[Array, Array]:
     ok = jnp.isfinite(x.high).all(-1)
     return _each(lambda model: spoil(_Ends.of(model, x).gaps.min(-1), ok), model), ok.all()
 

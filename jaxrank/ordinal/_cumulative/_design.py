@@ -1,0 +1,74 @@
+"""Well-conditioned columns with the span of the covariates, whatever their units and offsets.
+
+`_core.columns` does the like by a QR factorization, which here would take as long as the whole fit.
+"""
+
+import functools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrank.ordinal._units import Precise
+
+product = functools.partial(jnp.matmul, precision="highest")
+
+
+class Design(NamedTuple):
+    """The new columns are `(x - origin) / unit @ mixing`. It is a constant under differentiation."""
+
+    origin: Precise
+    """A central row. Unlike the mean it ignores outliers, and it makes a constant column exactly 0."""
+
+    unit: Array
+    mixing: Array
+    """Upper triangular, so that the leading columns keep a span of their own."""
+
+    redundant: Array
+    """Whether each column is constant, or within rounding of a combination of those before it."""
+
+    @classmethod
+    def of(cls, x: Precise, weights: Array) -> Design:
+        x, weights = lax.stop_gradient((x, weights))
+        used, share = weights[:, None] > 0, weights / weights.sum()
+        offsets = jnp.where(used, _offsets(x, _row(x, jnp.argmax(weights))), 0)
+        size = jnp.abs(offsets).max(0)
+        unit = jnp.where(size > 0, size, 1)
+        distances = jnp.sum(((offsets - product(share, offsets)) / unit) ** 2, axis=1)
+        origin = _row(x, jnp.argmin(jnp.where(weights > 0, distances, jnp.inf)))
+        return cls(origin, unit, *_whitening(jnp.where(used, _offsets(x, origin) / unit, 0) * jnp.sqrt(share)[:, None]))
+
+    def scaled(self, x: Precise) -> Array:
+        """Before mixing, and with 0 for what is not finite, which a row of weight 0 may hold."""
+        values = _offsets(x, self.origin) / self.unit
+        return jnp.where(jnp.abs(values) < 1e15, values, 0)
+
+
+def _row(x: Precise, index: Array) -> Precise:
+    return Precise(x.high[index], x.low[index])
+
+
+def _offsets(x: Precise, origin: Precise) -> Array:
+    return (x.high - origin.high) + (x.low - origin.low)
+
+
+def _whitening(rows: Array) -> tuple[Array, Array]:
+    """Shifted CholeskyQR (Fukaya et al., 2020). One pass will do, unless columns are nearly collinear."""
+    identity, eps = jnp.eye(rows.shape[1], dtype=rows.dtype), float(jnp.finfo(rows.dtype).eps)
+
+    def step(state: tuple[Array, ...]) -> tuple[Array, ...]:
+        mixing, norms, _, _ = state
+        mixed = product(rows, mixing)
+        gram = product(mixed.T, mixed)
+        lengths = jnp.sqrt(jnp.diag(gram))
+        norms, scale = jnp.where(norms < 0, lengths, norms), 1 / jnp.where(lengths > 0, lengths, 1)
+        factor = jnp.linalg.cholesky(gram * scale * scale[:, None] + eps**0.5 * identity)
+        turn = jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T
+        mixing = product(mixing * scale, turn)
+        redundant = (lengths == 0) | ~jnp.all(jnp.abs(mixing) * norms[:, None] < eps ** (-2 / 3), axis=0)
+        return mixing, norms, redundant, jnp.any(jnp.abs(turn) > 5) & ~redundant.any()
+
+    start: tuple[Array, ...] = identity, -jnp.diag(identity), jnp.zeros(len(identity), bool), jnp.array(True)
+    mixing, _, redundant, _ = lax.while_loop(lambda state: state[-1], step, start)
+    return mixing, redundant

@@ -1,0 +1,182 @@
+"""The loss of a cumulative link model, with its gradient and Hessian.
+
+The unknowns are a `[J - 1, 1 + varying]` table, flattened, and then the shared slopes. Row 0 of the table gives
+one central cut as a function of the varying columns, and row `j` the width of level `j`. Unlike the cuts
+themselves, these stay well conditioned beside a rare level, and an unused level is a row held at 0.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxrank.ordinal._cumulative._design import product
+from jaxrank.ordinal._links import Link
+
+
+class Levels(NamedTuple):
+    """Which levels occur, and where the central cut is."""
+
+    totals: Array
+
+    def _sides(self) -> tuple[Array, Array]:
+        """The weight below and above each cut."""
+        return jnp.cumsum(self.totals)[:-1], lax.cumsum(self.totals, reverse=True)[1:]
+
+    def center(self) -> Array:
+        return jnp.argmax(jnp.minimum(*self._sides()))
+
+    def limits(self) -> Array:
+        """For each cut, 0, or the infinity at which it lies if no row is on one side."""
+        below, above = self._sides()
+        return jnp.where(below == 0, -jnp.inf, jnp.where(above == 0, jnp.inf, 0)).astype(self.totals.dtype)
+
+    def closed(self) -> Array:
+        """For each level, whether it has rows and a finite width."""
+        below, above = self._sides()
+        return jnp.pad((below[:-1] > 0) & (above[1:] > 0), 1) & (self.totals > 0)
+
+    def free(self) -> Array:
+        """For each row of the table."""
+        return self.closed()[:-1].at[0].set(True)
+
+    def twins(self) -> Array:
+        """For each cut, the first one that has the same row of `to_cuts`."""
+        return lax.cummax(jnp.arange(len(self.totals) - 1) * self.free())
+
+    def to_cuts(self) -> Array:
+        """The matrix that takes the table to the cuts."""
+        row = jnp.arange(len(self.totals) - 1)
+        signs = (row <= row[:, None]).astype(self.totals.dtype) - (row <= self.center())
+        return signs.at[:, 0].set(1) * self.free()
+
+    def to_ends(self) -> Array:
+        """The same for each level's end on the side of the central cut."""
+        level = jnp.arange(len(self.totals))
+        return self.to_cuts()[level - (level > self.center())]
+
+    def start(self, link: Link) -> Array:
+        """The table's first column without covariates."""
+        below, above = self._sides()
+        cuts = link.of_logit(jnp.where(self.limits() == 0, jnp.log(below) - jnp.log(above), 0))
+        widths = jnp.maximum(jnp.diff(cuts), self.totals[1:-1] / self.totals.sum())
+        return jnp.where(self.free(), jnp.hstack([cuts[self.center()], widths]), 0)
+
+
+class Problem(NamedTuple):
+    """Rows in blocks, which keep the work in cache and the sums accurate."""
+
+    columns: Array
+    """`[blocks, 1 + d, rows]`: ones, the varying columns and the shared ones. Their coefficients are added."""
+
+    y: Array
+    weights: Array
+    levels: Levels
+    roughness: Array
+    """`[1 + varying, 1 + varying]`: the penalty's Hessian for each width."""
+
+    def split(self, unknowns: Array) -> tuple[Array, Array]:
+        shape = len(self.levels.totals) - 1, len(self.roughness)
+        return unknowns[: shape[0] * shape[1]].reshape(shape), unknowns[shape[0] * shape[1] :]
+
+    def join(self, table: Array, shared: Array) -> Array:
+        size = len(self.roughness)
+        table = jnp.broadcast_to(table, (len(self.levels.totals) - 1, size))
+        return jnp.hstack([table.ravel(), jnp.broadcast_to(shared, self.columns.shape[1] - size)])
+
+    def free(self) -> Array:
+        return self.join(self.levels.free()[:, None], jnp.array(True))
+
+    def penalty_hessian(self) -> Array:
+        widths = jnp.diag(self.levels.closed()[:-1].astype(self.roughness.dtype))
+        return jnp.pad(jnp.kron(widths, self.roughness), (0, self.columns.shape[1] - len(self.roughness)))
+
+
+class Expansion(NamedTuple):
+    loss: Array
+    """The negative log-likelihood, without the penalty."""
+
+    gradient: Array
+    hessian: Array
+    """An unknown that is not free has the row of an identity matrix."""
+
+
+def expand(link: Link, problem: Problem, unknowns: Array) -> Expansion:
+    size, levels = len(problem.roughness), problem.levels
+    (table, shared), to_ends = problem.split(unknowns), levels.to_ends()
+    num_levels, num_cuts = to_ends.shape
+    ends, closed, center = product(to_ends, table), levels.closed(), levels.center()
+
+    def sums(columns: Array, y: Array, weights: Array) -> tuple[Array, ...]:
+        own, rest = columns[:size], columns[size:]
+        end = jnp.sum(ends.T[:, y] * own, axis=0) + product(shared, rest)
+        width = jnp.sum(table.T[:, y % num_cuts] * own, axis=0)
+        terms = _row_terms(link, end, width, y > center, closed[y])
+        terms = -weights * jnp.where((weights > 0) | jnp.isfinite(terms), terms, 0)
+        loss, by_end, by_width, end_end, end_width, width_width = terms
+        at = y == jnp.arange(num_levels)[:, None]
+
+        def by_level(values: Array) -> Array:
+            return jnp.where(at[:, None], values * own, 0).reshape(num_levels * size, -1)
+
+        return (
+            loss.sum(),
+            product(rest, by_end),
+            product(at.astype(own.dtype), jnp.vstack([by_end * own, by_width * own]).T),
+            *(product(left, columns.T) for left in (end_end * rest, by_level(end_end), by_level(end_width))),
+            product(by_level(width_width), own.T),
+        )
+
+    loss, of_shared, slopes, corner, *blocks = _summed(sums, problem.columns, problem.y, problem.weights)
+    end_end, end_width, width_width = (block.reshape(num_levels, size, -1) for block in blocks)
+    # Level j has its width in row j of the table, and the top level has none.
+    einsum, diagonal = functools.partial(jnp.einsum, precision="highest"), jnp.eye(num_cuts, dtype=loss.dtype)
+    gradient = problem.join(product(to_ends.T, slopes[:, :size]) + slopes[:-1, size:], of_shared)
+    mixed = end_width[:-1, :, None, :size] * to_ends[:-1, None, :, None]
+    square = einsum("jk,jab,jl->kalb", to_ends, end_end[..., :size], to_ends) + mixed + mixed.transpose(2, 3, 0, 1)
+    square = (square + width_width[:-1, :, None] * diagonal[:, None, :, None]).reshape(table.size, table.size)
+    edge = einsum("jk,jab->kab", to_ends, end_end[..., size:]) + end_width[:-1, :, size:]
+    edge = edge.reshape(table.size, len(shared))
+    hessian = jnp.block([[square, edge], [edge.T, corner[:, size:]]])
+    penalty = problem.penalty_hessian()
+    return Expansion(loss, gradient + product(penalty, unknowns), hessian + penalty + jnp.diag(~problem.free()))
+
+
+def _summed(function: Callable, *blocks: Array) -> tuple[Array, ...]:
+    if len(blocks[0]) == 1:
+        return function(*(x[0] for x in blocks))
+    return jax.tree.map(lambda x: x.sum(0), lax.map(lambda block: function(*block), blocks))
+
+
+def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array) -> Array:
+    """Each row's log-likelihood, its slopes in the end and the width, and its three second derivatives.
+
+    Automatic differentiation would reach these through terms of size `1 / width²` that cancel.
+    """
+    side = jnp.where(above, 1, -1).astype(end.dtype)
+    crossed, width = closed & ~(width > 0), jnp.where(closed & (width > 0), width, 1)
+    # A narrow level has the probability of a wider one about the same middle, in proportion to its width.
+    least = float(jnp.finfo(end.dtype).eps) ** (1 / 3)
+    narrow = width < least
+    near = jnp.where(narrow, end + side * (width - least) / 2, end)
+    far = near + side * jnp.where(narrow, least, width)
+    beyond = jnp.where(closed, far, side * jnp.inf)
+    value = link.log_interval(jnp.where(above, near, beyond), jnp.where(above, beyond, near))
+    both = jnp.stack([near, far])
+    log_pdf, (near_slope, far_slope) = jax.jvp(link.log_pdf, (both,), (jnp.ones_like(both),))
+    at_near, at_far = jnp.exp(log_pdf[0] - value), jnp.exp(jnp.where(closed, log_pdf[1] - value, -jnp.inf))
+    by_end = side * (at_far - at_near)
+    end_end = side * (at_far * far_slope - at_near * near_slope) - by_end**2
+    return jnp.stack(
+        [
+            jnp.where(crossed, -jnp.inf, value + jnp.log(jnp.where(narrow, width / least, 1))),
+            by_end,
+            jnp.where(narrow, 1 / width + side * by_end / 2, at_far),
+            end_end,
+            jnp.where(narrow, side * end_end / 2, at_far * (far_slope - by_end)),
+            jnp.where(narrow, end_end / 4 - 1 / width**2, at_far * (side * far_slope - at_far)),
+        ]
+    )
