@@ -6,9 +6,10 @@ from jaxrank._core.inputs import ArrayLike
 from jaxrank.inference._fit import Fit
 from jaxrank.ordinal._cumulative._data import Request
 from jaxrank.ordinal._cumulative._fit import fit_levels
+from jaxrank.ordinal._cumulative._score_test import ProportionalOddsTest, proportional_odds_test
 from jaxrank.ordinal._levels import POM
 
-__all__ = ["fit"]
+__all__ = ["ProportionalOddsTest", "fit", "proportional_odds_test"]
 
 
 def fit(

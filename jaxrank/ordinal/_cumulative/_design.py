@@ -65,9 +65,11 @@ def _whitening(rows: Array) -> tuple[Array, Array]:
         norms, scale = jnp.where(norms < 0, lengths, norms), 1 / jnp.where(lengths > 0, lengths, 1)
         factor = jnp.linalg.cholesky(gram * scale * scale[:, None] + eps**0.5 * identity)
         turn = jax.scipy.linalg.solve_triangular(factor, identity, lower=True).T
-        mixing = product(mixing * scale, turn)
+        # The other columns stay apart: an outlier would set their mixture, and make them collinear in all other rows.
+        collinear = jnp.any(jnp.abs(turn) > 4, axis=0)
+        mixing = product(mixing * scale, jnp.where(collinear, turn, identity))
         redundant = (lengths == 0) | ~jnp.all(jnp.abs(mixing) * norms[:, None] < eps ** (-2 / 3), axis=0)
-        return mixing, norms, redundant, jnp.any(jnp.abs(turn) > 5) & ~redundant.any()
+        return mixing, norms, redundant, collinear.any() & ~redundant.any()
 
     start: tuple[Array, ...] = identity, -jnp.diag(identity), jnp.zeros(len(identity), bool), jnp.array(True)
     mixing, _, redundant, _ = lax.while_loop(lambda state: state[-1], step, start)

@@ -111,12 +111,14 @@ def expand(link: Link, problem: Problem, unknowns: Array) -> Expansion:
     ends, closed, center = product(to_ends, table), levels.closed(), levels.center()
 
     def sums(columns: Array, y: Array, weights: Array) -> tuple[Array, ...]:
-        own, rest = columns[:size], columns[size:]
-        end = jnp.sum(ends.T[:, y] * own, axis=0) + product(shared, rest)
-        width = jnp.sum(table.T[:, y % num_cuts] * own, axis=0)
-        terms = _row_terms(link, end, width, y > center, closed[y])
-        terms = -weights * jnp.where((weights > 0) | jnp.isfinite(terms), terms, 0)
-        loss, by_end, by_width, end_end, end_width, width_width = terms
+        own = columns[:size]
+        end = jnp.sum(ends.T[:, y] * own, axis=0) + product(jnp.pad(shared, (size, 0)), columns)
+        width = jnp.sum(table.T[:, y] * own, axis=0)
+        end, width, is_closed = lax.optimization_barrier((end, width, closed[y]))
+        terms = _row_terms(link, end, width, y > center, is_closed)
+        loss, by_end, by_width, end_end, end_width, width_width = lax.optimization_barrier(
+            [-weights * jnp.where((weights > 0) | jnp.isfinite(term), term, 0) for term in terms]
+        )
         at = y == jnp.arange(num_levels)[:, None]
 
         def by_level(values: Array) -> Array:
@@ -124,23 +126,23 @@ def expand(link: Link, problem: Problem, unknowns: Array) -> Expansion:
 
         return (
             loss.sum(),
-            product(rest, by_end),
-            product(at.astype(own.dtype), jnp.vstack([by_end * own, by_width * own]).T),
-            *(product(left, columns.T) for left in (end_end * rest, by_level(end_end), by_level(end_width))),
-            product(by_level(width_width), own.T),
+            (columns * by_end).sum(1),
+            *(by_level(values).sum(1).reshape(num_levels, size) for values in (by_end, by_width)),
+            *(product(left, columns.T) for left in (end_end * columns, by_level(end_end), by_level(end_width))),
+            product(by_level(width_width), own.T) if size > 1 else by_level(width_width).sum(1),
         )
 
-    loss, of_shared, slopes, corner, *blocks = _summed(sums, problem.columns, problem.y, problem.weights)
+    loss, of_shared, of_ends, of_widths, corner, *blocks = _summed(sums, problem.columns, problem.y, problem.weights)
     end_end, end_width, width_width = (block.reshape(num_levels, size, -1) for block in blocks)
     # Level j has its width in row j of the table, and the top level has none.
     einsum, diagonal = functools.partial(jnp.einsum, precision="highest"), jnp.eye(num_cuts, dtype=loss.dtype)
-    gradient = problem.join(product(to_ends.T, slopes[:, :size]) + slopes[:-1, size:], of_shared)
+    gradient = problem.join(product(to_ends.T, of_ends) + of_widths[:-1], of_shared[size:])
     mixed = end_width[:-1, :, None, :size] * to_ends[:-1, None, :, None]
     square = einsum("jk,jab,jl->kalb", to_ends, end_end[..., :size], to_ends) + mixed + mixed.transpose(2, 3, 0, 1)
     square = (square + width_width[:-1, :, None] * diagonal[:, None, :, None]).reshape(table.size, table.size)
     edge = einsum("jk,jab->kab", to_ends, end_end[..., size:]) + end_width[:-1, :, size:]
     edge = edge.reshape(table.size, len(shared))
-    hessian = jnp.block([[square, edge], [edge.T, corner[:, size:]]])
+    hessian = jnp.block([[square, edge], [edge.T, corner[size:, size:]]])
     penalty = problem.penalty_hessian()
     return Expansion(loss, gradient + product(penalty, unknowns), hessian + penalty + jnp.diag(~problem.free()))
 
@@ -151,7 +153,7 @@ def _summed(function: Callable, *blocks: Array) -> tuple[Array, ...]:
     return jax.tree.map(lambda x: x.sum(0), lax.map(lambda block: function(*block), blocks))
 
 
-def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array) -> Array:
+def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array) -> list[Array]:
     """Each row's log-likelihood, its slopes in the end and the width, and its three second derivatives.
 
     Automatic differentiation would reach these through terms of size `1 / width²` that cancel.
@@ -165,12 +167,13 @@ def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array
     far = near + side * jnp.where(narrow, least, width)
     beyond = jnp.where(closed, far, side * jnp.inf)
     value = link.log_interval(jnp.where(above, near, beyond), jnp.where(above, beyond, near))
-    both = jnp.stack([near, far])
-    log_pdf, (near_slope, far_slope) = jax.jvp(link.log_pdf, (both,), (jnp.ones_like(both),))
-    at_near, at_far = jnp.exp(log_pdf[0] - value), jnp.exp(jnp.where(closed, log_pdf[1] - value, -jnp.inf))
+    (near_pdf, near_slope), (far_pdf, far_slope) = (jax.jvp(link.log_pdf, (t,), (jnp.ones_like(t),)) for t in (near, far))
+    value, near_slope, far_slope = lax.optimization_barrier((value, near_slope, far_slope))
+    at_near, at_far = jnp.exp(near_pdf - value), jnp.exp(jnp.where(closed, far_pdf - value, -jnp.inf))
+    at_near, at_far = lax.optimization_barrier((at_near, at_far))
     by_end = side * (at_far - at_near)
     end_end = side * (at_far * far_slope - at_near * near_slope) - by_end**2
-    return jnp.stack(
+    return (
         [
             jnp.where(crossed, -jnp.inf, value + jnp.log(jnp.where(narrow, width / least, 1))),
             by_end,
