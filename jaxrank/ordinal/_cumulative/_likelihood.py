@@ -167,19 +167,19 @@ def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array
     far = near + side * jnp.where(narrow, least, width)
     beyond = jnp.where(closed, far, side * jnp.inf)
     value = link.log_interval(jnp.where(above, near, beyond), jnp.where(above, beyond, near))
-    (near_pdf, near_slope), (far_pdf, far_slope) = (jax.jvp(link.log_pdf, (t,), (jnp.ones_like(t),)) for t in (near, far))
+    (near_pdf, near_slope), (far_pdf, far_slope) = (
+        jax.jvp(link.log_pdf, (t,), (jnp.ones_like(t),)) for t in (near, far)
+    )
     value, near_slope, far_slope = lax.optimization_barrier((value, near_slope, far_slope))
     at_near, at_far = jnp.exp(near_pdf - value), jnp.exp(jnp.where(closed, far_pdf - value, -jnp.inf))
     at_near, at_far = lax.optimization_barrier((at_near, at_far))
     by_end = side * (at_far - at_near)
     end_end = side * (at_far * far_slope - at_near * near_slope) - by_end**2
-    return (
-        [
-            jnp.where(crossed, -jnp.inf, value + jnp.log(jnp.where(narrow, width / least, 1))),
-            by_end,
-            jnp.where(narrow, 1 / width + side * by_end / 2, at_far),
-            end_end,
-            jnp.where(narrow, side * end_end / 2, at_far * (far_slope - by_end)),
-            jnp.where(narrow, end_end / 4 - 1 / width**2, at_far * (side * far_slope - at_far)),
-        ]
-    )
+    return [
+        jnp.where(crossed, -jnp.inf, value + jnp.log(jnp.where(narrow, width / least, 1))),
+        by_end,
+        jnp.where(narrow, 1 / width + side * by_end / 2, at_far),
+        end_end,
+        jnp.where(narrow, side * end_end / 2, at_far * (far_slope - by_end)),
+        jnp.where(narrow, end_end / 4 - 1 / width**2, at_far * (side * far_slope - at_far)),
+    ]
