@@ -12,18 +12,20 @@ from jaxrank._core.batching import anywhere, over_leading
 from jaxrank._core.inputs import check_option
 from jaxrank.ordinal._curves import Curves
 from jaxrank.ordinal._domain import Domain
+from jaxrank.ordinal._levels import POM, Cumulative
 from jaxrank.ordinal._model import N3POM, widened
-from jaxrank.ordinal._repair import BOUNDS, least_slopes, lifted, limited, repaired
+from jaxrank.ordinal._repair import BOUNDS, LEAST_GAP, increasing, least_slopes, lifted, limited, repaired
 
 
 def mps(bound: str = "cell") -> optax.GradientTransformation:
-    """Keep every `N3POM` in the parameters monotone (the MPS of Okuno and Harada, 2024). Chain it last.
+    """Keep every `N3POM` and `POM` in the parameters monotone (the MPS of Okuno and Harada, 2024). Chain it last.
 
     A step that keeps the model within the bound passes unchanged, as do the updates of everything else,
-    and the model's scaling and domain never move. `update` needs `params`.
+    and the model's scaling and domain never move. A `POM` whose thresholds would cross gets the nearest
+    strictly increasing ones. `update` needs `params`.
 
     Args:
-        bound: `"cell"` bounds the effects' slopes on a fine grid, and repairs only the units at fault.
+        bound: `"cell"` bounds the effects' slopes on a fine grid, and repairs the units at fault.
             `"paper"` is the paper's Theorem 2, several times stricter, which shrinks the whole network.
 
     Example:
@@ -37,31 +39,80 @@ def mps(bound: str = "cell") -> optax.GradientTransformation:
     check_option(bound, "bound", BOUNDS)
 
     def constrain(update: Any, model: Any) -> Any:
+        parts: tuple
         if isinstance(update, Curves):
             raise ValueError("mps() needs the whole N3POM in params: its curves alone do not hold the domain.")
-        if not isinstance(update, N3POM):
+        if isinstance(update, N3POM):
+            parts = _curve_updates(bound, update.curves, model), _still(update.frame)
+        elif isinstance(update, Cumulative):
+            parts = _threshold_updates(update.thresholds, model), (update.coefficients, _still(update.digits))
+        else:
             return update
-        curves = update.curves
-        if any(x is not None for x in (curves.slopes, curves.w1, curves.v1, curves.w2)):
-            if curves.slopes is None:
-                raise ValueError("mps() must be able to raise an N3POM's slopes, but their update is None.")
-            if any(x is None for x in jax.tree.leaves((model.curves, model.frame.domain), _is_none)):
-                raise ValueError("mps() needs all of an N3POM in params, also the arrays that are frozen.")
-            curves = _constrain(bound, curves, model.curves, model.frame.domain)
-        # Adding -0.0 changes no bit of any number, not even of -0.0.
-        frame = jax.tree.map(lambda x: jnp.full_like(x, -0.0), update.frame)
-        return jax.tree.unflatten(jax.tree.structure(update), jax.tree.leaves((curves, frame)))
+        return jax.tree.unflatten(jax.tree.structure(update), jax.tree.leaves(parts))
 
     def update_fn(updates: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
         if params is None:
             raise ValueError("mps() needs the parameters: call optimizer.update(grads, state, params).")
-        return jax.tree.map(constrain, updates, params, is_leaf=lambda x: isinstance(x, N3POM | Curves | None)), state
+        kinds = N3POM | Curves | Cumulative | None
+        return jax.tree.map(constrain, updates, params, is_leaf=lambda x: isinstance(x, kinds)), state
 
     return optax.GradientTransformation(lambda params: optax.EmptyState(), update_fn)
 
 
 def _is_none(x: Any) -> bool:
     return x is None
+
+
+def _still(updates: Any) -> Any:
+    # Adding -0.0 changes no bit of any number, not even of -0.0.
+    return jax.tree.map(lambda x: jnp.full_like(x, -0.0), updates)
+
+
+def _threshold_updates(updates: Array | None, model: Cumulative) -> Array | None:
+    if updates is None or not isinstance(model, POM):
+        return updates
+    return _order(updates, model.thresholds)
+
+
+@jax.jit
+def _order(updates: Array, params: Array) -> Array:
+    return over_leading(_order_one, params.ndim - 1)(updates, params)
+
+
+def _order_one(updates: Array, params: Array) -> Array:
+    """The updates, changed if need be so that `params + updates` increases, as it rounds."""
+    # An infinite threshold marks an end level that never occurs, and weight decay would make it NaN.
+    closed = jnp.isinf(params)
+    updates = jnp.where(closed, 0, updates)
+    proposed = widened((params + updates).astype(params.dtype))
+    # Half the gap, so that repaired thresholds stay fine; and room for a rounding that XLA may skip here.
+    eps = float(jnp.finfo(params.dtype).eps)
+    crowded = jnp.diff(proposed) < LEAST_GAP / 2 + 2 * eps * jnp.abs(proposed[1:])
+    fine = ~crowded.any() & ~jnp.any(jnp.isinf(proposed) & ~closed)
+
+    def repair() -> Array:
+        target = increasing(jnp.where(closed, jnp.sign(proposed) * 1e30, jnp.clip(proposed, -1e12, 1e12)))
+        sizes = widened(jnp.where(closed, 0, jnp.abs(params)))
+
+        def part(least: Array, pair: tuple[Array, Array]) -> tuple[Array, Array]:
+            value, size = pair
+            value = jnp.maximum(value, least + 2 * eps * size)
+            return value + LEAST_GAP / 2 + 4 * eps * (jnp.abs(value) + size), value
+
+        _, target = lax.scan(part, jnp.array(-jnp.inf, target.dtype), (target, sizes))
+        return jnp.where(fine | closed | (target == proposed), updates, (target - params).astype(updates.dtype))
+
+    return lax.cond(anywhere(~fine), repair, lambda: updates)
+
+
+def _curve_updates(bound: str, updates: Curves, model: N3POM) -> Curves:
+    if all(x is None for x in (updates.slopes, updates.w1, updates.v1, updates.w2)):
+        return updates
+    if updates.slopes is None:
+        raise ValueError("mps() must be able to raise an N3POM's slopes, but their update is None.")
+    if any(x is None for x in jax.tree.leaves((model.curves, model.frame.domain), _is_none)):
+        raise ValueError("mps() needs all of an N3POM in params, also the arrays that are frozen.")
+    return _constrain(bound, updates, model.curves, model.frame.domain)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -90,7 +141,9 @@ def _constrain_one(bound: str, updates: Curves, params: Curves, domain: Domain) 
         return jax.tree.map(change, updates, target, proposed, params, is_leaf=_is_none)
 
     def repair() -> Curves:
-        target = repaired(bound, proposed, domain)
+        # A first layer whose update is all 0 was frozen by `optax.set_to_zero`.
+        first_layer = (x is not None and x.any() for x in (updates.w1, updates.v1))
+        target = repaired(bound, proposed, domain, (*first_layer, updates.w2 is not None))
         # Adding a change to a much larger parameter rounds, so the values that will result are checked again.
         least = least_slopes(bound, applied(toward(target)), domain)
         slack = 4 * jnp.finfo(params.slopes.dtype).eps * (jnp.abs(params.slopes) + least)

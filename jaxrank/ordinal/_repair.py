@@ -1,4 +1,4 @@
-"""Bring curves back within a bound that keeps their CDF monotone."""
+"""Bring curves and thresholds back to where their CDF is monotone."""
 
 from dataclasses import replace
 
@@ -15,6 +15,11 @@ _SAFETY, _LEAST_SLOPE = 1.01, 1e-4
 # A diverging optimizer is held where the bound is still finite in float32.
 _LIMITS = {"intercept": 1e12, "slopes": 1e12, "w1": 1e3, "v1": 1e4, "w2": 1e6, "v2": 1e12}
 _PROJECTIONS = 3
+_SLOPE_SHARE = 0.3
+"""How readily a projection moves a slope, beside a weight. From 1 up, slopes can rise faster than Adam lowers them."""
+
+LEAST_GAP = 1e-4
+"""Between thresholds. A level in between keeps a gradient that can reopen it."""
 
 
 def least_slopes(bound: str, curves: Curves, domain: Domain) -> Array:
@@ -29,8 +34,19 @@ def lifted(curves: Curves, least: Array | float) -> Curves:
     return replace(curves, slopes=jnp.copysign(jnp.maximum(jnp.abs(curves.slopes), least), curves.slopes))
 
 
-def repaired(bound: str, curves: Curves, domain: Domain) -> Curves:
-    return (_project if bound == "cell" else _shrink)(limited(curves), domain)
+def repaired(bound: str, curves: Curves, domain: Domain, free: tuple[Array | bool, ...] = (True,) * 3) -> Curves:
+    """`free` says which of `w1`, `v1` and `w2` the cell bound's repair may move."""
+    return _project(limited(curves), domain, free) if bound == "cell" else _shrink(limited(curves), domain)
+
+
+def increasing(thresholds: Array) -> Array:
+    """The nearest thresholds that are `LEAST_GAP` apart, by the max-min formula of isotonic regression."""
+    index = jnp.arange(len(thresholds))
+    offsets, counts = LEAST_GAP * index.astype(thresholds.dtype), index - index[:, None] + 1
+    values = thresholds - offsets
+    means = jnp.where(counts > 0, values, 0).cumsum(1) / jnp.maximum(counts, 1)
+    pooled = jnp.max(lax.cummin(means, 1, reverse=True), 0, where=counts > 0, initial=-jnp.inf)
+    return jnp.where(pooled == values, thresholds, pooled + offsets)
 
 
 def _shrink(curves: Curves, domain: Domain) -> Curves:
@@ -40,24 +56,32 @@ def _shrink(curves: Curves, domain: Domain) -> Curves:
     return replace(curves, w1=root * curves.w1, v1=root * curves.v1, w2=root * curves.w2)
 
 
-def _project(curves: Curves, domain: Domain) -> Curves:
-    """Move `w2` and the slopes toward the nearest valid point by Polyak's steps; the slopes take what is left.
+def _project(curves: Curves, domain: Domain, free: tuple[Array | bool, ...]) -> Curves:
+    """Move the units and slopes at fault toward the nearest valid point, by Polyak's steps.
 
     Raising the slopes alone would be valid too, but nothing would then push back on the networks.
     """
 
-    def least_for(w2: Array) -> Array:
-        return least_slopes("cell", replace(curves, w2=w2), domain)
+    def least_for(weights: tuple[Array, ...]) -> Array:
+        return least_slopes("cell", replace(curves, w1=weights[0], v1=weights[1], w2=weights[2]), domain)
 
-    def step(_: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        w2, slopes = state
-        least, pull_back = jax.vjp(least_for, w2)
+    def step(_: Array, state: tuple[tuple[Array, ...], Array]) -> tuple[tuple[Array, ...], Array]:
+        weights, slopes = state
+        least, pull_back = jax.vjp(least_for, weights)
         excess = jnp.maximum(least - slopes, 0)
         size = jnp.maximum(excess.max(), 1e-30)
-        (push,) = pull_back(excess / size)
+        pushes = jax.tree.map(jnp.multiply, free, pull_back(excess / size)[0])
         squares = jnp.sum((excess / size) ** 2)
-        length = squares / jnp.maximum(squares + jnp.sum(push**2), 1)
-        return w2 - length * size * push, slopes + length * excess
+        length = squares / jnp.maximum(_SLOPE_SHARE * squares + jnp.sum(jnp.stack(pushes) ** 2), _SLOPE_SHARE)
+        weights = jax.tree.map(lambda x, push: x - length * size * push, weights, pushes)
+        return weights, slopes + _SLOPE_SHARE * length * excess
 
-    w2, slopes = lax.fori_loop(0, _PROJECTIONS, step, (curves.w2, jnp.abs(curves.slopes)))
-    return lifted(replace(curves, w2=w2), jnp.maximum(slopes, least_for(w2)))
+    start = (curves.w1, curves.v1, curves.w2), jnp.abs(curves.slopes)
+    (w1, v1, w2), slopes = lax.fori_loop(0, _PROJECTIONS, step, start)
+    curves = limited(replace(curves, slopes=slopes, w1=w1, v1=v1, w2=w2))
+    # A little is left. Were it always added to the slopes, they would ratchet up; were it always taken
+    # from the output weights, one slope near 0 where there are no rows would flatten every effect.
+    least = least_slopes("cell", curves, domain)
+    scale = jnp.minimum(1, jnp.min(jnp.maximum(curves.slopes, curves.slopes.mean()) / least))
+    scale = jnp.where(free[2], scale, 1)
+    return lifted(replace(curves, w2=scale * curves.w2), scale * (least - _LEAST_SLOPE) + _LEAST_SLOPE)

@@ -51,9 +51,10 @@ def start_from_limits(
 
 def _perturbed(key: Array, curves: Curves, frame: Frame, ok: Array) -> tuple[tuple, Array]:
     first, second = draw(jax.random.normal, key, (2, *curves.w2.shape), curves.w2.dtype)
-    curves = dataclasses.replace(
-        curves, w1=jnp.broadcast_to(curves.w1, first.shape), v1=curves.v1 + 0.1 * first, w2=second
-    )
+    # Each unit is off at the typical response and turns on toward a tail. Units that were on for most rows
+    # would be so many copies of `v2`, and would multiply the noise of an optimizer's steps.
+    typical = MIDDLE - curves.intercept / curves.slopes[0]
+    sides = jnp.where(curves.w1 * typical + curves.v1 > 0, -1, jnp.ones_like(first))
+    curves = dataclasses.replace(curves, w1=sides * curves.w1, v1=sides * curves.v1 + 0.1 * first, w2=second)
     w2 = second * 0.1 * curves.slopes[0] / jnp.maximum(curves.paper_bound(frame.domain), 1)
-    curves = dataclasses.replace(curves, w2=w2, v2=curves.v2 - w2.sum(1) / 2)
-    return (jax.tree.map(lambda x: spoil(x, ok), curves), frame), ok
+    return (jax.tree.map(lambda x: spoil(x, ok), dataclasses.replace(curves, w2=w2)), frame), ok

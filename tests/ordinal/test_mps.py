@@ -6,9 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import isotonic_regression
 
-from jaxrank.ordinal import N3POM, mps
+from jaxrank.ordinal import N3POM, NPOM, POM, mps
 
 KEY = jax.random.key(0)
 CORNERS = np.array(list(itertools.product([-1.0, 1.0], repeat=2)))
@@ -143,3 +144,94 @@ def test_params_are_required():
         mps().update(new_model(), ())
     with pytest.raises(ValueError, match="needs the whole N3POM"):
         mps().update(new_model().curves, (), new_model().curves)
+
+
+def test_a_first_layer_with_zero_updates_stays_frozen():
+    model = new_model()
+    zeros = jnp.zeros_like(model.curves.w1)
+    updates = eqx.tree_at(lambda m: (m.curves.w1, m.curves.v1), jax.tree.map(lambda x: x + 5, model), (zeros, zeros))
+    constrained, _ = mps().update(updates, (), model)
+    assert not constrained.curves.w1.any() and not constrained.curves.v1.any()
+    assert np.any(constrained.curves.w2 != updates.curves.w2)
+
+
+def test_the_repair_is_local():
+    """One effect is made too steep at the top of the range. The bottom, and the other effect, keep their step."""
+    model = new_model()
+    updates = jax.tree.map(lambda x: jnp.full_like(x, 1e-6), model)
+    updates = eqx.tree_at(lambda m: m.curves.w2, updates, updates.curves.w2.at[0, 11].set(2).at[1, 0].set(1))
+    proposed = optax.apply_updates(model, updates)
+    after = optax.apply_updates(model, mps().update(updates, (), model)[0])
+    assert proposed.margin() < 0 <= after.margin()
+    assert after.curves.w2[0, 11] < proposed.curves.w2[0, 11] - 0.01
+    assert_allclose(after.curves.w2[1, 0], proposed.curves.w2[1, 0], atol=0.002)
+    assert_allclose(after.curves.slopes[:12], proposed.curves.slopes[:12], atol=1e-6)
+
+
+def threshold_step(model, change):
+    updates = eqx.tree_at(lambda m: m.thresholds, jax.tree.map(jnp.ones_like, model), change)
+    return eqx.apply_updates(model, mps().update({"head": [updates]}, (), {"head": [model]})[0]["head"][0])
+
+
+def test_thresholds_are_projected_isotonically(rng):
+    start, change = np.tile(np.arange(6.0), (100, 1)), jnp.asarray(rng.normal(size=(100, 6)) * rng.random((100, 1)) * 3)
+    after = threshold_step(POM(start, np.zeros((100, 2))), change)
+    proposed = np.asarray(start + change)
+    assert_allclose(after.thresholds, [isotonic_regression(row).x for row in proposed], atol=4e-4)
+    assert np.all(np.diff(after.thresholds) > 0) and np.all(after.coefficients == 1)
+    valid = (np.diff(proposed) > 1e-4).all(1)
+    assert 10 < valid.sum() < 90
+    assert_array_equal(after.thresholds[valid], proposed[valid])
+    assert not any(leaf.any() for leaf in after.digits)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float32, jnp.bfloat16])
+def test_thresholds_increase_strictly_after_wild_updates(rng, dtype):
+    models = jax.tree.map(lambda x: x.astype(dtype), POM(np.zeros((100, 6)), np.zeros((100, 2))))
+    for _ in range(10):
+        scales = 10.0 ** rng.choice([-6, -2, 0, 3, 8, 9, 30], (100, 1))
+        change = jnp.where(scales == 1e8, -models.thresholds, jnp.asarray(scales * rng.normal(size=(100, 6)), dtype))
+        models = threshold_step(models, change)
+        assert np.all(np.diff(np.asarray(models.thresholds, float)) > 0)
+
+
+def test_infinite_frozen_and_nonproportional_thresholds():
+    model = POM([-np.inf, 0, 1, np.inf], [0.0])
+    decayed = threshold_step(model, jnp.array([np.inf, 2, 0, -np.inf]))
+    assert_allclose(decayed.thresholds, [-np.inf, 1.5, 1.5, np.inf], atol=1e-4)
+    assert np.all(decayed.probabilities([0.0])[1:4] > 0)
+    assert_array_equal(threshold_step(model, None).thresholds, model.thresholds)
+    free = threshold_step(NPOM([0.0, 1.0], [[0.0], [0.0]]), jnp.array([2.0, 0.0]))
+    assert free.thresholds.tolist() == [2, 1] and not free.digits.origin.any()
+
+
+def test_a_squeezed_level_reopens(rng):
+    y = rng.choice(3, 1000, p=[0.3, 0.4, 0.3])
+    optimizer = optax.chain(optax.adam(0.02, b2=0.9), mps())
+    start = threshold_step(POM([0.0, 1.0], [0.0]), jnp.array([3.0, -3.0]))
+    steps = train(start, optimizer, lambda m: -m.log_prob(np.zeros((1000, 1)), y).mean(), 400)
+    assert_allclose(steps.probabilities([0.0])[-1], np.bincount(y) / 1000, atol=0.01)
+
+
+@pytest.mark.parametrize(("name", "default"), [("real-estate", -3.361), ("autoMPG6", -2.254), ("concrete", -3.555)])
+@pytest.mark.parametrize("batch_size", [None, 128])
+@pytest.mark.slow
+def test_plain_adam_comes_near_the_default_fit(load, name, default, batch_size):
+    """At a constant rate the score wanders from step to step, so it is averaged over steps 1,000 to 3,000."""
+    x, y = map(jnp.asarray, load(name))
+    test = np.arange(len(y)) % 5 == 0
+    size, rows = np.sum(~test), jnp.flatnonzero(~test)
+    optimizer = optax.chain(optax.adam(1e-2), mps())
+
+    def step(state, key):
+        model, moments = state
+        batch = rows if batch_size is None else jax.random.choice(key, rows, (batch_size,))
+        grads = jax.grad(lambda model: model.penalty() / size - model.log_prob(x[batch], y[batch]).mean())(model)
+        updates, moments = optimizer.update(grads, moments, model)
+        return (optax.apply_updates(model, updates), moments), model
+
+    start = N3POM.from_data(x[rows], y[rows], key=KEY)
+    steps = jax.lax.scan(step, (start, optimizer.init(start)), jax.random.split(KEY, 3001))[1]
+    models = jax.tree.map(lambda x: x[1000::50], steps)
+    assert models.log_prob(x[test], y[test]).mean() > default - 0.03
+    assert np.all(models.margin() >= 0)
