@@ -5,5 +5,6 @@ from jaxrank.ordinal._censored import Censored
 from jaxrank.ordinal._levels import NPOM, POM
 from jaxrank.ordinal._model import N3POM
 from jaxrank.ordinal._mps import mps
+from jaxrank.ordinal._train import train
 
-__all__ = ["N3POM", "NPOM", "POM", "Censored", "mps", "n3pom", "npom", "pom"]
+__all__ = ["N3POM", "NPOM", "POM", "Censored", "mps", "n3pom", "npom", "pom", "train"]

@@ -1,0 +1,23 @@
+"""Minibatch training, at two sizes to show that its time is linear in the rows."""
+
+import jax
+import numpy as np
+from job import Job
+
+from jaxrank.ordinal import N3POM, train
+
+
+def fan(num_rows):
+    def make(rng):
+        x = rng.uniform(-1, 1, (num_rows, 5)).astype(np.float32)
+        return x, (x.sum(1) + rng.logistic(size=num_rows).astype(np.float32)) / (1 + x[:, 0] / 2)
+
+    return make
+
+
+def trained(x, y):
+    key = jax.random.key(0)
+    return train(N3POM.from_data(x, y, key=key), x, y, key=key, progress=False)
+
+
+JOBS = [Job(f"train, N³POM, {size:,} × 5", trained, fan(size), "none", None, None) for size in (400_000, 1_000_000)]
