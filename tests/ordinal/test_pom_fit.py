@@ -147,6 +147,7 @@ def replaced(column):
         ({"x": replaced(Y + X[:, 2] / 3), "varying": [1], "penalty": 1.0}, FitError, "separated by column 2:"),
         ({"x": replaced(np.arange(200) == Y.argmax())}, FitError, "separated by column 2:"),
         ({"x": replaced(X[:, 0] + (Y == 0) * (X[:, 1] > 0))}, FitError, "separated by column 0 and column 2:"),
+        ({"x": replaced(X[:, 0] + 1e-3 * (np.arange(200) == Y.argmax()))}, FitError, "by column 0 and column 2:"),
         ({"x": replaced((Y > 0) * (X[:, 2] > 0))[:, [0, 2, 1]], "varying": [1]}, FitError, "by column 1:.*penalty"),
         ({"y": 0 * Y + 2}, FitError, "more than one value"),
         ({"y": Y + 1}, ValueError, "looks 1-based"),
@@ -217,6 +218,22 @@ def test_loglog_mirrors_cloglog():
     assert_allclose(up.params.thresholds, -down.params.thresholds[::-1], atol=1e-5)
     assert_allclose(up.standard_errors.coefficients, down.standard_errors.coefficients, rtol=1e-4)
     assert_allclose(W @ np.log(np.diff(stats.gumbel_r.cdf(edges(up.params)))[range(200), Y]), up.log_likelihood, 1e-6)
+
+
+@slow
+def test_a_light_row_far_into_a_steep_tail():
+    x, y, weights = np.r_[[[-9.0, 9, 0]], X[1:]], np.r_[3, Y[1:]], np.r_[1e-4, W[1:]]
+    result = fit(x, y, weights, link="cloglog")
+    assert result.log_prob(x[0], 3) < -1000
+
+    def objective(point):
+        survival = -jnp.exp(point[:3] - (x @ point[3:])[:, None])
+        upper, lower = (jnp.pad(survival, ((0, 0), pad))[np.arange(200), y] for pad in [(0, 1), (1, 0)])
+        return -weights @ (lower + jnp.where(y == 3, 0, jnp.log(-jnp.expm1(jnp.where(y == 3, -1, upper - lower)))))
+
+    with jax.enable_x64():
+        hessian = jax.jit(jax.hessian(objective))(flat(result.params).astype(float))
+    assert_allclose(flat(result.standard_errors), np.diag(np.linalg.inv(hessian)) ** 0.5, rtol=1e-3)
 
 
 def edges(model):

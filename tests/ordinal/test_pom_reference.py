@@ -33,12 +33,12 @@ def as_in_clm(model, varying, sign):
     return np.r_[model.thresholds, sign * slopes[:, varying].T.ravel(), np.delete(slopes[0], varying)]
 
 
+# Every case compiles a fit of its own, so the two precisions take turns.
 CASES = [
-    pytest.param(name, link, kind, wide, marks=[pytest.mark.slow] * ((name, link, wide) != ("housing", "logit", False)))
-    for name in TERMS
-    for link in ("logit", "probit", "cloglog")
-    for kind in ("proportional", "partial", "nonproportional")
-    for wide in (False, True)
+    pytest.param(name, link, kind, (i + j + k) % 2 == 1, marks=[pytest.mark.slow] * (i + j + k > 0))
+    for i, name in enumerate(reversed(TERMS))
+    for j, link in enumerate(("logit", "probit", "cloglog"))
+    for k, kind in enumerate(("proportional", "partial", "nonproportional"))
 ]
 
 

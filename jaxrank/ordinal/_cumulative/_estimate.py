@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -10,7 +9,7 @@ from jax import Array, lax
 from jaxrank._core.checks import valid_amounts
 from jaxrank.inference._estimate import unit_of
 from jaxrank.ordinal._cumulative._data import Observations, Options
-from jaxrank.ordinal._cumulative._design import Design, product
+from jaxrank.ordinal._cumulative._design import Design, in_blocks, product
 from jaxrank.ordinal._cumulative._likelihood import Levels, Problem
 from jaxrank.ordinal._cumulative._solver import Solution, solve
 from jaxrank.ordinal._units import Precise
@@ -49,10 +48,11 @@ class Estimate(NamedTuple):
         roughness = jnp.pad(product(mixing.T * variances, mixing), (1, 0)) * (penalty / weight_unit).astype(share.dtype)
 
         cells = 2 * size + 3 * options.num_levels * (1 + num_varying)
-        scaled, y, weights = (_in_blocks(rows, cells) for rows in (scaled, y, weights))
+        scaled, y, weights = (in_blocks(rows, cells) for rows in (scaled, y, weights))
         columns = jnp.einsum("ij,bni->bjn", design.mixing, scaled, precision="highest")
-        problem = Problem(jnp.pad(columns, ((0, 0), (1, 0), (0, 0)), constant_values=1), y, weights, levels, roughness)
-        exists = ~design.redundant.any() & ((levels.totals > 0).sum() > 1)
+        columns = jnp.pad(columns, ((0, 0), (1, 0), (0, 0)), constant_values=1)
+        problem = Problem(columns, jnp.pad(design.noise, (1, 0)), y, weights, levels, roughness)
+        exists = design.independent() & ((levels.totals > 0).sum() > 1)
         return cls(design, problem, solve(options.link, problem, valid, exists), weight_unit)
 
     def curves(self, options: Options, unknowns: Array) -> tuple[Array, Array]:
@@ -64,12 +64,3 @@ class Estimate(NamedTuple):
         cuts = rows[:, 0] + product(slopes, self.design.origin.low)
         slopes = slopes[:, np.argsort(column_order(options, slopes.shape[1]))]
         return cuts, slopes[:1] if options.varying is None else slopes
-
-
-def _in_blocks(rows: Array, cells_per_row: int) -> Array:
-    """Padded with zeros."""
-    most = max(2**17 // cells_per_row, 1024) if jax.default_backend() == "cpu" else max(2**26 // cells_per_row, 1)
-    count = -(-len(rows) // most)
-    length = -(-len(rows) // count)
-    padding = [(0, count * length - len(rows))] + [(0, 0)] * (rows.ndim - 1)
-    return jnp.pad(rows, padding).reshape(count, length, *rows.shape[1:])

@@ -6,7 +6,6 @@ themselves, these stay well conditioned beside a rare level, and an unused level
 """
 
 import functools
-from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,7 +13,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxrank.ordinal._cumulative._design import product
-from jaxrank.ordinal._links import Link
+from jaxrank.ordinal._links import Curve, Link, as_link
+
+_keep = lax.optimization_barrier  # Or XLA computes these values again for each use, and not always in vectors.
 
 
 class Levels(NamedTuple):
@@ -72,6 +73,9 @@ class Problem(NamedTuple):
     columns: Array
     """`[blocks, 1 + d, rows]`: ones, the varying columns and the shared ones. Their coefficients are added."""
 
+    noise: Array
+    """`[1 + d]`: their relative rounding errors."""
+
     y: Array
     weights: Array
     levels: Levels
@@ -86,6 +90,10 @@ class Problem(NamedTuple):
         size = len(self.roughness)
         table = jnp.broadcast_to(table, (len(self.levels.totals) - 1, size))
         return jnp.hstack([table.ravel(), jnp.broadcast_to(shared, self.columns.shape[1] - size)])
+
+    def spread(self, of_columns: Array) -> Array:
+        """For each unknown, the value of its column."""
+        return self.join(*jnp.split(of_columns, [len(self.roughness)]))
 
     def free(self) -> Array:
         return self.join(self.levels.free()[:, None], jnp.array(True))
@@ -110,30 +118,32 @@ def expand(link: Link, problem: Problem, unknowns: Array) -> Expansion:
     num_levels, num_cuts = to_ends.shape
     ends, closed, center = product(to_ends, table), levels.closed(), levels.center()
 
-    def sums(columns: Array, y: Array, weights: Array) -> tuple[Array, ...]:
-        own = columns[:size]
+    def add_block(total: tuple[Array, Array], block: tuple[Array, ...]) -> tuple[tuple[Array, Array], list[Array]]:
+        columns, y, weights = block
+        own, at = columns[:size], y == jnp.arange(num_levels)[:, None]
         end = jnp.sum(ends.T[:, y] * own, axis=0) + product(jnp.pad(shared, (size, 0)), columns)
-        width = jnp.sum(table.T[:, y] * own, axis=0)
-        end, width, is_closed = lax.optimization_barrier((end, width, closed[y]))
-        terms = _row_terms(link, end, width, y > center, is_closed)
-        loss, by_end, by_width, end_end, end_width, width_width = lax.optimization_barrier(
+        terms = _row_terms(link, *_keep((end, jnp.sum(table.T[:, y] * own, axis=0), y > center, closed[y])))
+        loss, by_end, by_width, end_end, end_width, width_width = _keep(
             [-weights * jnp.where((weights > 0) | jnp.isfinite(term), term, 0) for term in terms]
         )
-        at = y == jnp.arange(num_levels)[:, None]
 
         def by_level(values: Array) -> Array:
             return jnp.where(at[:, None], values * own, 0).reshape(num_levels * size, -1)
 
-        return (
-            loss.sum(),
-            (columns * by_end).sum(1),
-            *(by_level(values).sum(1).reshape(num_levels, size) for values in (by_end, by_width)),
-            *(product(left, columns.T) for left in (end_end * columns, by_level(end_end), by_level(end_width))),
-            product(by_level(width_width), own.T) if size > 1 else by_level(width_width).sum(1),
-        )
+        # One product is twice as fast as three.
+        left = jnp.vstack(_keep([by_level(end_end), by_level(end_width), end_end * columns]))
+        widths = product(by_level(width_width), own.T) if size > 1 else by_level(width_width).sum(1, keepdims=True)
+        terms = [loss, columns * by_end, by_level(by_end), by_level(by_width)]
+        return (total[0] + product(left, columns.T), total[1] + widths), [term.sum(-1) for term in terms]
 
-    loss, of_shared, of_ends, of_widths, corner, *blocks = _summed(sums, problem.columns, problem.y, problem.weights)
-    end_end, end_width, width_width = (block.reshape(num_levels, size, -1) for block in blocks)
+    count, breadth = num_levels * size, problem.columns.shape[1]
+    zeros = jnp.zeros((2 * count + breadth, breadth), ends.dtype), jnp.zeros((count, size), ends.dtype)
+    (joint, widths), parts = lax.scan(add_block, zeros, (problem.columns, problem.y, problem.weights))
+    loss, of_shared, *slopes = (part.sum(0) for part in parts)
+    of_ends, of_widths = (part.reshape(num_levels, size) for part in slopes)
+    *blocks, corner = jnp.split(joint, [count, 2 * count])
+    end_end, end_width, width_width = (block.reshape(num_levels, size, -1) for block in (*blocks, widths))
+
     # Level j has its width in row j of the table, and the top level has none.
     einsum, diagonal = functools.partial(jnp.einsum, precision="highest"), jnp.eye(num_cuts, dtype=loss.dtype)
     gradient = problem.join(product(to_ends.T, of_ends) + of_widths[:-1], of_shared[size:])
@@ -145,12 +155,6 @@ def expand(link: Link, problem: Problem, unknowns: Array) -> Expansion:
     hessian = jnp.block([[square, edge], [edge.T, corner[size:, size:]]])
     penalty = problem.penalty_hessian()
     return Expansion(loss, gradient + product(penalty, unknowns), hessian + penalty + jnp.diag(~problem.free()))
-
-
-def _summed(function: Callable, *blocks: Array) -> tuple[Array, ...]:
-    if len(blocks[0]) == 1:
-        return function(*(x[0] for x in blocks))
-    return jax.tree.map(lambda x: x.sum(0), lax.map(lambda block: function(*block), blocks))
 
 
 def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array) -> list[Array]:
@@ -167,12 +171,14 @@ def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array
     far = near + side * jnp.where(narrow, least, width)
     beyond = jnp.where(closed, far, side * jnp.inf)
     value = link.log_interval(jnp.where(above, near, beyond), jnp.where(above, beyond, near))
-    (near_pdf, near_slope), (far_pdf, far_slope) = (
-        jax.jvp(link.log_pdf, (t,), (jnp.ones_like(t),)) for t in (near, far)
-    )
-    value, near_slope, far_slope = lax.optimization_barrier((value, near_slope, far_slope))
+    (near_pdf, near_slope), (far_pdf, far_slope) = (_with_slope(link.log_pdf, t) for t in (near, far))
+    value, near_slope, far_slope = _keep((value, near_slope, far_slope))
     at_near, at_far = jnp.exp(near_pdf - value), jnp.exp(jnp.where(closed, far_pdf - value, -jnp.inf))
-    at_near, at_far = lax.optimization_barrier((at_near, at_far))
+    if link is not as_link("logit"):
+        # In a tail that falls faster than the logistic one, those differences lose their digits.
+        at_near = _or_hazard(link, value, near, above, at_near)
+        at_far = jnp.where(closed, _or_hazard(link, value, far, ~above, at_far), 0)
+    at_near, at_far = _keep((at_near, at_far))
     by_end = side * (at_far - at_near)
     end_end = side * (at_far * far_slope - at_near * near_slope) - by_end**2
     return [
@@ -183,3 +189,14 @@ def _row_terms(link: Link, end: Array, width: Array, above: Array, closed: Array
         jnp.where(narrow, side * end_end / 2, at_far * (far_slope - by_end)),
         jnp.where(narrow, end_end / 4 - 1 / width**2, at_far * (side * far_slope - at_far)),
     ]
+
+
+def _with_slope(curve: Curve, t: Array) -> tuple[Array, Array]:
+    return jax.jvp(curve, (t,), (jnp.ones_like(t),))
+
+
+def _or_hazard(link: Link, value: Array, end: Array, is_lower: Array, ratio: Array) -> Array:
+    """The density at an end over the level's probability is a hazard, if the level has all the mass past that end."""
+    curves = (_with_slope(curve, end) for curve in (link.log_survival, link.log_cdf))
+    tail, slope = (jnp.where(is_lower, up, down) for up, down in zip(*curves, strict=True))
+    return jnp.where((value < -5) & (tail - value <= -4 * jnp.finfo(end.dtype).eps * value), jnp.abs(slope), ratio)

@@ -53,9 +53,10 @@ def inverse_root(matrix: Array) -> Array:
 def solve(link: str, problem: Problem, valid: Array, exists: Array) -> Solution:
     """Minimize the loss, if the input is `valid` and an estimate `exists` as far as the caller can tell."""
     eps, penalty = float(jnp.finfo(problem.weights.dtype).eps), problem.penalty_hessian()
-    least_ridge, most_inflation = 2 * eps, eps**-1.7
-    reach = jnp.abs(problem.columns * (problem.weights > 0)[:, None]).max((0, 2))
-    reach = problem.join(reach[: len(problem.roughness)], reach[len(problem.roughness) :])
+    least_ridge, vanished = 2 * eps, eps**1.7
+    # Where mixing has canceled a column, its rounding errors pull as hard as rows with this share of their curvature.
+    faint = problem.spread(jnp.where(problem.noise > 2 * eps, 3 * problem.noise, vanished))
+    reach = problem.spread(jnp.abs(problem.columns * (problem.weights > 0)[:, None]).max((0, 2)))
 
     def penalty_at(unknowns: Array) -> Array:
         return jnp.sum(unknowns * product(penalty, unknowns)) / 2
@@ -66,13 +67,13 @@ def solve(link: str, problem: Problem, valid: Array, exists: Array) -> Solution:
         loss, gradient, hessian = expand(as_link(link), problem, unknowns)
         objective, diagonal = loss + penalty_at(unknowns), jnp.diag(hessian)
         first = jnp.where(count == 0, jnp.hstack([objective, jnp.maximum(diagonal, eps**2)]), first)
-        diagonal = jnp.maximum(diagonal, first[1:] / most_inflation)
+        diagonal = jnp.maximum(diagonal, vanished * first[1:])
         root = inverse_root(hessian + jnp.diag(ridge * diagonal))
         push, variances = product(root, gradient), jnp.sum(root**2, axis=0)
         direction, gain = -product(push, root), jnp.sum(push**2) / 2
         # Curvature that has grown since the start, as where two curves nearly meet, is no sign of separation.
         condition = jnp.sum(variances * jnp.minimum(diagonal, first[1:]))
-        flat = (condition > eps ** (-2 / 3)) | jnp.any(variances * first[1:] > most_inflation) | (ridge > least_ridge)
+        flat = (condition > eps ** (-2 / 3)) | jnp.any(variances * first[1:] * faint > 1) | (ridge > least_ridge)
         settled = (old.length == 1) & jnp.all(jnp.abs(variances - old.variances) < eps**0.25 * variances)
         converged, hopeless = ~flat & settled & (gain < eps * objective), flat & (gain < 1e-4 * first[0])
         # A long step could carry a small group of rows so far into a tail that it has no curvature left.
