@@ -78,7 +78,8 @@ def _separating(x: np.ndarray, y: np.ndarray, varying: list[int]) -> np.ndarray:
     total, active = np.r_[(at.T @ own).ravel(), rest.sum(0)], np.arange(0, len(rows), -(-len(rows) // 500))
     while True:  # Only a few rows bind, so add those that the last answer breaks.
         matrix = np.c_[(at[active, :, None] * own[active, None]).reshape(len(active), -1), rest[active]]
-        matrix, floors = np.vstack([matrix, total]), np.r_[np.zeros(len(active)), len(rows)]
+        # The total keeps the direction well above the solver's tolerance, whether one row widens or all do.
+        matrix, floors = np.vstack([matrix, total]), np.r_[np.zeros(len(active)), len(rows) ** 0.7]
         result = optimize.linprog(np.tile(owners >= 0, 2), np.c_[-matrix, matrix], -floors)
         if not result.success:
             return np.array([], int)
@@ -86,6 +87,6 @@ def _separating(x: np.ndarray, y: np.ndarray, varying: list[int]) -> np.ndarray:
         table, slopes = np.split(direction, [y.max() * own.shape[1]])
         widening = np.sum(table.reshape(y.max(), -1)[cuts] * own, axis=1) + rest @ slopes
         widening[active] = 0
-        if widening.min() > -1e-9:
+        if widening.min() > -1e-7:
             return np.unique(owners[(owners >= 0) & (np.abs(direction) > 1e-7 * np.abs(direction).max())])
         active = np.union1d(active, np.argsort(widening)[:200])
