@@ -14,7 +14,7 @@ from jaxrank.ordinal._curves import Curves
 from jaxrank.ordinal._domain import Domain
 from jaxrank.ordinal._levels import POM, Cumulative
 from jaxrank.ordinal._model import N3POM, widened
-from jaxrank.ordinal._repair import BOUNDS, LEAST_GAP, increasing, least_slopes, lifted, limited, repaired
+from jaxrank.ordinal._repair import BOUNDS, LEAST_GAP, damped, increasing, least_slopes, lifted, limited, repaired
 
 
 def mps(bound: str = "cell") -> optax.GradientTransformation:
@@ -143,7 +143,8 @@ def _constrain_one(bound: str, updates: Curves, params: Curves, domain: Domain) 
     def repair() -> Curves:
         # A first layer whose update is all 0 was frozen by `optax.set_to_zero`.
         first_layer = (x is not None and x.any() for x in (updates.w1, updates.v1))
-        target = repaired(bound, proposed, domain, (*first_layer, updates.w2 is not None))
+        target = damped(proposed, widened(params)) if bound == "cell" else proposed
+        target = repaired(bound, target, domain, (*first_layer, updates.w2 is not None))
         # Adding a change to a much larger parameter rounds, so the values that will result are checked again.
         least = least_slopes(bound, applied(toward(target)), domain)
         slack = 4 * jnp.finfo(params.slopes.dtype).eps * (jnp.abs(params.slopes) + least)

@@ -15,8 +15,9 @@ _SAFETY, _LEAST_SLOPE = 1.01, 1e-4
 # A diverging optimizer is held where the bound is still finite in float32.
 _LIMITS = {"intercept": 1e12, "slopes": 1e12, "w1": 1e3, "v1": 1e4, "w2": 1e6, "v2": 1e12}
 _PROJECTIONS = 3
-_SLOPE_SHARE = 0.3
-"""How readily a projection moves a slope, beside a weight. From 1 up, slopes can rise faster than Adam lowers them."""
+# How readily these move at the bound, beside an output weight. With a larger share, the units would sharpen and
+# swing without end, and the slopes could rise faster than Adam lowers them.
+_LAYER_SHARE, _SLOPE_SHARE = 0.1, 0.3
 
 LEAST_GAP = 1e-4
 """Between thresholds. A level in between keeps a gradient that can reopen it."""
@@ -32,6 +33,12 @@ def limited(curves: Curves) -> Curves:
 
 def lifted(curves: Curves, least: Array | float) -> Curves:
     return replace(curves, slopes=jnp.copysign(jnp.maximum(jnp.abs(curves.slopes), least), curves.slopes))
+
+
+def damped(curves: Curves, before: Curves) -> Curves:
+    """With only a share of the first layer's step."""
+    w1, v1 = (old + _LAYER_SHARE * (new - old) for new, old in [(curves.w1, before.w1), (curves.v1, before.v1)])
+    return replace(curves, w1=w1, v1=v1)
 
 
 def repaired(bound: str, curves: Curves, domain: Domain, free: tuple[Array | bool, ...] = (True,) * 3) -> Curves:
@@ -70,10 +77,11 @@ def _project(curves: Curves, domain: Domain, free: tuple[Array | bool, ...]) -> 
         least, pull_back = jax.vjp(least_for, weights)
         excess = jnp.maximum(least - slopes, 0)
         size = jnp.maximum(excess.max(), 1e-30)
-        pushes = jax.tree.map(jnp.multiply, free, pull_back(excess / size)[0])
+        normal = jnp.stack(pull_back(excess / size)[0])
+        pushes = normal * (jnp.array(free) * jnp.array([_LAYER_SHARE, _LAYER_SHARE, 1], normal.dtype))[:, None, None]
         squares = jnp.sum((excess / size) ** 2)
-        length = squares / jnp.maximum(_SLOPE_SHARE * squares + jnp.sum(jnp.stack(pushes) ** 2), _SLOPE_SHARE)
-        weights = jax.tree.map(lambda x, push: x - length * size * push, weights, pushes)
+        length = squares / jnp.maximum(_SLOPE_SHARE * squares + jnp.sum(normal * pushes), _SLOPE_SHARE)
+        weights = jax.tree.map(lambda x, push: x - length * size * push, weights, tuple(pushes))
         return weights, slopes + _SLOPE_SHARE * length * excess
 
     start = (curves.w1, curves.v1, curves.w2), jnp.abs(curves.slopes)
