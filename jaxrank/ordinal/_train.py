@@ -123,6 +123,8 @@ def _descend(
     state = params, _first_state(plan, params)
     traced = inputs.is_traced(before, state, key, strength)
     stride = plan.num_steps if traced else _STEPS_PER_CALL
+    if progress and not traced:  # Compile first, which would otherwise make a short run look long.
+        _steps(plan, state, rest, table, key, strength, np.zeros(2, np.int32))
     with tqdm(total=plan.num_steps, unit="step", delay=_QUIET_SECONDS, disable=traced or not progress) as bar:
         for first in range(0, plan.num_steps, stride):
             last = min(first + stride, plan.num_steps)
@@ -200,7 +202,7 @@ def _steps(
         return (optax.apply_updates(params, updates), moments), losses + value.astype(losses.dtype)
 
     state, losses = lax.fori_loop(span[0], span[1], step, (state, jnp.zeros((), total.dtype)))
-    return state, losses / (span[1] - span[0])
+    return state, losses / jnp.maximum(span[1] - span[0], 1)
 
 
 @jax.jit
