@@ -11,7 +11,7 @@ from jaxrank.ordinal._domain import Domain, clamp, norm
 LOW, HIGH = 1.0, 10.0
 SPAN, MIDDLE = HIGH - LOW, (LOW + HIGH) / 2
 DEFAULT_WIDTH, DEFAULT_INTERVALS = 12, 20
-DEFAULT_PENALTY, SLOPE_PENALTY = 0.3, 20
+DEFAULT_PENALTY, BEND_PENALTY, SLOPE_PENALTY = 0.3, 0.03, 20
 _CELLS = 8
 """How many cells the certificate cuts each interval of `a` into."""
 
@@ -89,7 +89,7 @@ class Curves(eqx.Module):
             v = self.b(self.grid(), order) * SPAN**order
             return jnp.sum(jnp.matmul(v, correlation, precision="highest") * v, axis=-1)
 
-        integral = jnp.trapezoid(size(1) + 0.03 * size(2), dx=1 / (_CELLS * len(self.slopes)))
+        integral = jnp.trapezoid(size(1) + BEND_PENALTY * size(2), dx=1 / (_CELLS * len(self.slopes)))
         return weight * integral + SLOPE_PENALTY * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
 
     def grid(self) -> Array:

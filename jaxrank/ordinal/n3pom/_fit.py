@@ -97,8 +97,8 @@ def fit(
             "Train N3POM.from_data on minibatches instead, with mps() last in the Optax chain."
         )
     amount = None if penalty is None else inputs.as_array(penalty, "penalty")
-    if amount is not None and amount.ndim:
-        raise ValueError(f"penalty must be one number, but has shape {amount.shape}.")
+    if amount is not None and amount.shape not in [(), (num_features,)]:
+        raise ValueError(f"penalty must be one number or one per covariate, but has shape {amount.shape}.")
 
     def explain(result: N3POMFit) -> str:
         if result.status == Status.INVALID_INPUT:
@@ -179,7 +179,7 @@ def _fit(
     frame, rows, valid = sample.standardize(domain)
     dtype, law, axes = rows.u.dtype, LINKS[link], Axes.of(rows)
     if penalty is not None:
-        valid, penalty = valid & valid_amounts(penalty), penalty.astype(dtype)
+        valid, penalty = valid & valid_amounts(penalty).all(), penalty.astype(dtype)
     exists, resolved = ~_tie_faults(sample, frame, rows).any(), jnp.array(True)
     if method == "auto":
         frame, rows = sample.bend(frame, rows, axes)

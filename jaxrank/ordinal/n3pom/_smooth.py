@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxrank.ordinal._censored import Spans
@@ -14,12 +13,12 @@ from jaxrank.ordinal._frame import Frame
 from jaxrank.ordinal._links import Link
 from jaxrank.ordinal._sample import Axes, Rows
 from jaxrank.ordinal._start import linear_fit
+from jaxrank.ordinal.n3pom import _evidence
 from jaxrank.ordinal.n3pom._adam import descend
 
-_PENALTIES = np.array([0.03, 0.1, 0.3, 1, 3, 10, 30])
-_NUM_FOLDS = 5
-_MAX_VALIDATED_ROWS = 5000
 _THIN = 0.05
+_LEAST_BATCH, _NUM_BATCHES = 4096, 100
+_GOLDEN = 0.6180339887
 
 
 class Free(NamedTuple):
@@ -35,28 +34,72 @@ class Free(NamedTuple):
 def fit(
     link: Link, frame: Frame, rows: Rows, axes: Axes, penalty: Array | None, width: int, num_steps: int
 ) -> tuple[Curves, Array]:
-    """The curves and the penalty, which cross-validation chooses if it is `None`."""
-    problem = _Problem(link, frame, axes, linear_fit(link, rows, axes, width, DEFAULT_INTERVALS))
-    if penalty is None:
-        penalty = _cross_validate(problem, rows, num_steps)
-    curves = problem.solve(problem.design(rows), rows.weights[None], penalty[None], num_steps)
-    curves = jax.tree.map(lambda x: x[0], curves)
-    w1, v1 = (jnp.broadcast_to(x, curves.w2.shape) for x in (curves.w1, curves.v1))
-    return replace(curves, w1=w1, v1=v1), penalty
+    """The curves and each covariate's penalty, which the data choose if it is `None`."""
+    problem = Problem.of(link, frame, rows, axes, width, num_steps)
+    if penalty is not None:
+        penalty = jnp.broadcast_to(penalty, rows.z.shape[1:])
+        return problem.solve_one(penalty), penalty
+
+    # One loop for both passes, so that the descent is compiled once.
+    def refit(penalty: Array, first: Array) -> tuple[Array, Curves]:
+        curves = problem.solve_one(penalty)
+        return lax.cond(first, lambda: _evidence.penalties(link, rows, axes, curves), lambda: penalty), curves
+
+    stiff = jnp.full_like(rows.z[0], _evidence.LARGEST) * jnp.maximum(rows.weights.sum(), 1)
+    penalty, curves = lax.scan(refit, stiff, jnp.array([True, False]))
+    return jax.tree.map(lambda x: x[1], curves), penalty
 
 
-class _Problem(NamedTuple):
+class Problem(NamedTuple):
     link: Link
     frame: Frame
+    rows: Rows
     axes: Axes
     start: Curves
+    num_steps: int
 
-    def curves(self, free: Free, penalty: Array, total: Array) -> Curves:
+    @classmethod
+    def of(cls, link: Link, frame: Frame, rows: Rows, axes: Axes, width: int, num_steps: int) -> Problem:
+        return cls(link, frame, rows, axes, linear_fit(link, rows, axes, width, DEFAULT_INTERVALS), num_steps)
+
+    def solve_one(self, penalty: Array) -> Curves:
+        return jax.tree.map(lambda x: x[0], self.solve(jnp.ones_like(self.rows.weights)[None], penalty))
+
+    def solve(self, factors: Array, penalty: Array) -> Curves:
+        """One fit for each row of `factors`, which multiply the weights."""
+        rows, total, common = self.rows, self.rows.weights.sum(), penalty.min()
+        metric = common * self.frame.correlation + jnp.diag(penalty - common)
+        batch = _batches(rows)
+        whole = None if batch else self._design(rows)
+
+        def curves_of(free: Free) -> Curves:
+            return jax.vmap(self._curves, (0, None, None))(free, penalty, total)
+
+        def loss(free: Free, count: Array) -> Array:
+            if batch:
+                index = batch(count)
+                shares = factors[:, index] / len(index)
+                spans, matrices = self._design(jax.tree.map(lambda x: x[index], rows))
+            else:
+                shares, (spans, matrices) = factors * (rows.weights / total), whole
+            curves = curves_of(free)
+            flat = jax.vmap(_flat)(curves)
+            terms = spans.log_likelihood(self.link, *(jnp.matmul(x, flat.T, precision="highest").T for x in matrices))
+            return jax.vmap(Curves.roughness, (0, None, None))(curves, 1, metric).sum() / total - jnp.sum(shares * terms)
+
+        start = self.start
+        like = Free(start.intercept, start.intercept, start.slopes, start.w2, start.v2)
+        free = jax.tree.map(lambda x: jnp.zeros((len(factors), *x.shape), x.dtype), like)
+        curves = curves_of(descend(loss, free, 0.1, self.num_steps))
+        w1, v1 = (jnp.broadcast_to(x, curves.w2.shape) for x in (curves.w1, curves.v1))
+        return replace(curves, w1=w1, v1=v1)
+
+    def _curves(self, free: Free, penalty: Array, total: Array) -> Curves:
         """Each coordinate is scaled so that a step changes the loss by a like amount, whatever the penalty."""
         start = self.start
         # The domain's corners lie far out on a thin axis, so an effect can hardly vary along it.
         w2 = jnp.matmul(self.axes.whitening(_THIN), free.w2, precision="highest")
-        w2 = w2 * (2 / w2.shape[1]) * jnp.minimum(1, jnp.sqrt(total / penalty))
+        w2 = w2 * (2 / w2.shape[1]) * jnp.minimum(1, jnp.sqrt(total / penalty))[:, None]
         v2 = jnp.matmul(self.axes.whitening(), free.v2, precision="highest")
         offsets = free.offsets * jnp.minimum(1, jnp.sqrt(total / SLOPE_PENALTY))
         gain = jnp.exp(free.level)
@@ -69,7 +112,7 @@ class _Problem(NamedTuple):
         least = 1.001 * curves.cell_bound(self.frame.domain)
         return replace(curves, slopes=jnp.hypot(start.slopes * jnp.exp(free.level + offsets), least))
 
-    def design(self, rows: Rows) -> tuple[Spans, tuple[Array, ...]]:
+    def _design(self, rows: Rows) -> tuple[Spans, tuple[Array, ...]]:
         """With the first layer frozen, each row's `Spans.pair` is these two matrices times `_flat`."""
 
         def of_row(spans: Spans, z: Array) -> tuple[Array, ...]:
@@ -77,54 +120,10 @@ class _Problem(NamedTuple):
 
         return rows.spans, jax.vmap(of_row)(rows.spans, rows.z)
 
-    def log_likelihoods(self, design: tuple, curves: Curves) -> Array:
-        (spans, matrices), flat = design, jax.vmap(_flat)(curves)
-        return spans.log_likelihood(
-            self.link, *(jnp.matmul(matrix, flat.T, precision="highest").T for matrix in matrices)
-        )
-
-    def solve(self, design: tuple, weights: Array, penalties: Array, num_steps: int) -> Curves:
-        """One fit for each row of `weights` and its penalty."""
-        totals = weights.sum(1)
-
-        def loss(free: Free, _: Array) -> Array:
-            curves = jax.vmap(self.curves)(free, penalties, totals)
-            roughness = jax.vmap(Curves.roughness, (0, 0, None))(curves, penalties, self.frame.correlation)
-            return jnp.sum((roughness - jnp.sum(weights * self.log_likelihoods(design, curves), axis=1)) / totals)
-
-        start = self.start
-        like = Free(start.intercept, start.intercept, start.slopes, start.w2, start.v2)
-        free = jax.tree.map(lambda x: jnp.zeros((len(weights), *x.shape), x.dtype), like)
-        return jax.vmap(self.curves)(descend(loss, free, 0.1, num_steps), penalties, totals)
-
 
 def _flat(curves: Curves) -> Array:
     return jnp.concatenate([curves.intercept[None], curves.slopes, curves.w2.ravel(), curves.v2])
 
 
-def _cross_validate(problem: _Problem, rows: Rows, num_steps: int) -> Array:
-    """The mean log penalty, weighted by the likelihood of held-out rows."""
-    rows, folds = _folds(rows)
-    held_out = jnp.tile(folds == jnp.arange(_NUM_FOLDS)[:, None], (len(_PENALTIES), 1))
-    penalties = jnp.asarray(_PENALTIES, rows.u.dtype)
-    design = problem.design(rows)
-    curves = problem.solve(design, jnp.where(held_out, 0, rows.weights), penalties.repeat(_NUM_FOLDS), num_steps)
-    scores = jnp.where(held_out, rows.weights * problem.log_likelihoods(design, curves), 0)
-    scores = scores.reshape(len(_PENALTIES), -1).sum(1)
-    return jnp.exp(jnp.sum(jax.nn.softmax(scores) * jnp.log(penalties)))
-
-
-def _folds(rows: Rows) -> tuple[Rows, Array]:
-    """Deal the rows out in the order of their responses, with equal rows together.
-
-    The folds then depend neither on the order of the file nor on whether repeats are written as weights.
-    """
-    size, num_features = rows.z.shape
-    mix = jnp.sum(rows.z * jnp.sin(1 + jnp.arange(num_features, dtype=rows.z.dtype) ** 2), axis=1)
-    u, mix, order = lax.sort((jnp.where(rows.weights > 0, rows.u, jnp.inf), mix, jnp.arange(size)), num_keys=2)
-    if size > _MAX_VALIDATED_ROWS:
-        shares = (jnp.arange(_MAX_VALIDATED_ROWS) + 0.5) / _MAX_VALIDATED_ROWS
-        used = jnp.maximum(jnp.sum(rows.weights > 0), _MAX_VALIDATED_ROWS)
-        u, mix, order = (x[(shares * used).astype(jnp.int32)] for x in (u, mix, order))
-    distinct = (jnp.diff(u, prepend=0) != 0) | (jnp.diff(mix, prepend=0) != 0)
-    return jax.tree.map(lambda x: x[order], rows), distinct.cumsum() % _NUM_FOLDS
+def _batches(rows: Rows):
+    return None
