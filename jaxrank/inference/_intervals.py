@@ -27,7 +27,7 @@ def difference_intervals(fit_or_draws: Fit | ArrayLike, level: float = 0.95) -> 
             of `bootstrap`, without its failures, or an `[n, m]` array of scores.
         level: Between 0 and 1.
     """
-    _check_level(level)
+    check_level(level)
     if isinstance(fit_or_draws, Fit) and not fit_or_draws.status.ndim:
         return report(_normal(*_estimate(fit_or_draws), level), lambda: _NO_ERRORS)
     return report(_percentiles(_draws(fit_or_draws, "scores"), level), lambda: _TOO_FEW)
@@ -50,7 +50,7 @@ def rank_intervals(fit_or_draws: Fit | ArrayLike, level: float = 0.95) -> Interv
         >>> lower.tolist(), upper.tolist()
         ([0, 1, 1], [0, 2, 2])
     """
-    _check_level(level)
+    check_level(level)
     if isinstance(fit_or_draws, Fit) and not fit_or_draws.status.ndim:
         return report(_ranks(*_estimate(fit_or_draws), level), lambda: _NO_ERRORS)
     if isinstance(fit_or_draws, Fit) and hasattr(fit_or_draws.params, "center"):
@@ -62,7 +62,7 @@ _NO_ERRORS = "the fit has no finite scores and standard errors; see its status."
 _TOO_FEW = "intervals need at least 2 draws with an estimate. Draw more, or fit with a penalty."
 
 
-def _check_level(level: float) -> None:
+def check_level(level: float) -> None:
     if not is_traced(level) and not 0 < level < 1:
         raise ValueError(f"level must be between 0 and 1, but is {level}.")
 

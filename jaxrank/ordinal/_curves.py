@@ -1,5 +1,7 @@
 """The trainable part of N³POM, in standard units: `f(u, z) = a(u) + b(u) @ z` for `u` from 1 to 10."""
 
+from dataclasses import replace
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -91,6 +93,10 @@ class Curves(eqx.Module):
 
         integral = jnp.trapezoid(size(1) + BEND_PENALTY * size(2), dx=1 / (_CELLS * len(self.slopes)))
         return weight * integral + SLOPE_PENALTY * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
+
+    def unshared(self) -> Curves:
+        """With a first layer for each effect."""
+        return replace(self, w1=jnp.broadcast_to(self.w1, self.w2.shape), v1=jnp.broadcast_to(self.v1, self.w2.shape))
 
     def grid(self) -> Array:
         return jnp.asarray(np.linspace(LOW, HIGH, _CELLS * len(self.slopes) + 1), self.w1.dtype)

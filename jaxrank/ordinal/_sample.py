@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -32,6 +33,16 @@ class Rows(NamedTuple):
 
     def log_likelihoods(self, link: Link, curves: Curves) -> Array:
         return self.spans.log_likelihood(link, *self.spans.pair(lambda u: curves.logit(u, self.z)))
+
+    def quantiles(self, levels: Array) -> Array:
+        """Of `u`, with the weights."""
+        return self.u[self.by_share()(levels - 1e-6)]  # Just below, so that rounding does not choose between two rows.
+
+    def by_share(self) -> Callable[[Array], Array]:
+        """From shares of the total weight to the rows that reach them, in the order of their responses."""
+        order = jnp.argsort(jnp.where(self.weights > 0, self.u, jnp.inf))
+        totals, last = self.weights[order].cumsum(), jnp.sum(self.weights > 0) - 1
+        return lambda shares: order[jnp.minimum(jnp.searchsorted(totals, shares * totals[-1]), last)]
 
     def least_squares(self, axes: Axes) -> tuple[Array, Array, Array]:
         """The mean of `u`, its coefficients on `z`, and the standard deviation of what they leave."""

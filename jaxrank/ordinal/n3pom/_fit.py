@@ -1,31 +1,30 @@
 """The public fit, its checks and its result."""
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
-import numpy as np
 import optax
-from jaxtyping import Array, Float, PRNGKeyArray
+from jaxtyping import Array, PRNGKeyArray
 
 from jaxrank._core import inputs
 from jaxrank._core.checks import bad_amounts, spoil, valid_amounts
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.data._ids import as_names
-from jaxrank.inference._fit import Fit, Status, has_estimate, status_of
+from jaxrank.inference._fit import Status, has_estimate, status_of
 from jaxrank.ordinal._censored import Censored, Spans
 from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_WIDTH
 from jaxrank.ordinal._frame import Frame
 from jaxrank.ordinal._links import LINKS
-from jaxrank.ordinal._model import DOMAINS, N3POM, assemble
+from jaxrank.ordinal._model import DOMAINS, assemble
 from jaxrank.ordinal._repair import BOUNDS
 from jaxrank.ordinal._sample import Axes, Rows, Sample
 from jaxrank.ordinal.n3pom import _paper, _separation, _smooth, _ties
+from jaxrank.ordinal.n3pom._result import N3POMFit
 
-MAX_DESIGN_CELLS = 2**29
+MAX_DESIGN_CELLS, MAX_SELECTED_FEATURES = 2**29, 1000
 _DEFAULTS = {"auto": (DEFAULT_WIDTH, 1000, "box"), "mps": (50, 5000, "ball")}
 
 
@@ -45,20 +44,22 @@ def fit(
     num_steps: int | None = None,
     names: Iterable[object] | None = None,
 ) -> N3POMFit:
-    """Fit an `N3POM`, found in the result's `params`, to a continuous response.
+    """Fit an `N3POM`, found in the result's `params`.
 
     Both methods take a fixed number of steps; `converged` says that they ended at a monotone model that is
     not clearly worse than one without covariates.
 
     Args:
         x: `[n, d]` covariates, in any units.
-        y: `[n]` responses.
+        y: `[n]` exact responses, or a `Censored` for survival times, grades, and rounded or clipped values.
         weights: A row counts as this many repeated rows. Rows of weight 0 may hold NaN.
         key: Seeds `method="mps"`, which has a fixed seed by default. The default method draws nothing.
-        method: `"auto"` maximizes a penalized likelihood on the data's bounding box. `"mps"` is the paper's
-            algorithm: minibatch steps on both layers, without a penalty, on the ball that holds the data.
-        penalty: For `"auto"`: the strength in `N3POM.penalty`. By default, five-fold cross-validation
-            chooses it; a number such as 0.3 is many times faster.
+        method: `"auto"` maximizes a penalized likelihood. `"mps"` is the paper's algorithm: minibatch steps on both
+            layers, without a penalty.
+        link: As in `N3POM`.
+        domain: `"box"` or `"ball"`, around the rows. By default the box, or for `"mps"` the ball.
+        penalty: For `"auto"`: the strength in `N3POM.penalty`, or one for each covariate. By default the data
+            choose, and an effect that shows no sign of varying is held constant.
         optimizer: For `"mps"`: any Optax optimizer, in place of the paper's stochastic gradient descent.
         bound: For `"mps"`: as in `mps`, but `"paper"` by default.
         width: Hidden units for each effect: 12 for `"auto"`, 50 for `"mps"`.
@@ -66,8 +67,8 @@ def fit(
         names: One per covariate, for the summary.
 
     Raises:
-        FitError: If `y` is a linear function of `x`, takes only a few values or piles up at one end, so that
-            the density has no bound.
+        FitError: If the likelihood has no bound: exact responses are a linear function of `x`, take only a few
+            values or pile up at one end; or the covariates separate censored ones.
 
     Example:
         >>> x, noise = jax.random.logistic(jax.random.key(0), (2, 2000))
@@ -91,11 +92,7 @@ def fit(
     size, num_features = sample.x.high.shape
     if labels is not None and len(labels) != num_features:
         raise ValueError(f"there are {len(labels)} names for {num_features} covariates.")
-    if size * (DEFAULT_INTERVALS + num_features * width) > MAX_DESIGN_CELLS:
-        raise ValueError(
-            f"{size} rows × {num_features} covariates × {width} units pass the limit of 2^29 numbers. "
-            "Train N3POM.from_data on minibatches instead, with mps() last in the Optax chain."
-        )
+    _check_size(size, num_features, width, method, penalty is None)
     amount = None if penalty is None else inputs.as_array(penalty, "penalty")
     if amount is not None and amount.shape not in [(), (num_features,)]:
         raise ValueError(f"penalty must be one number or one per covariate, but has shape {amount.shape}.")
@@ -110,6 +107,9 @@ def fit(
             return "It ended worse than a model without covariates; take more steps, or lower the learning rate."
         if (faults := _tie_faults(sample, frame, rows)).any():
             return _ties.CAUSES[faults.argmax()]
+        if (count := int(jnp.sum(rows.weights > 0))) <= num_features + 1:
+            column = repr(labels[count - 2]) if labels else count - 2
+            return f"{count} rows are too few for {num_features} covariates. Drop column {column} and those after it."
         if isinstance(y, Censored):
             return _separation.CAUSE
         return "y is a linear function of x, up to rounding. Use more rows or fewer covariates."
@@ -119,46 +119,15 @@ def fit(
     )
 
 
-class N3POMFit(Fit[N3POM]):
-    """Beside what every `Fit` has, `penalty` is the strength that was used. It has no AIC or standard errors."""
-
-    penalty: Float[Array, "*batch"]
-    standard_responses: Float[Array, "*batch n"]
-    weights: Float[Array, "*batch n"]
-    method: str = eqx.field(static=True)
-    names: tuple[str, ...] | None = eqx.field(static=True)
-
-    @property
-    def num_params(self) -> NoReturn:
-        raise NotImplementedError("N³POM has no parameter count, and so no AIC or BIC; compare held-out log_prob.")
-
-    def log_prob(self, x: ArrayLike, y: ArrayLike | Censored) -> Array:
-        return self.params.log_prob(x, y)
-
-    def sample(self, key: PRNGKeyArray, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
-        return self.params.sample(key, x, shape=shape)
-
-    @property
-    def covariance(self) -> NoReturn:
-        raise NotImplementedError(
-            "N³POM's weights are not identified, so they have no standard errors. For the spread of the effects, "
-            "vmap the fit over exponential row weights."
+def _check_size(num_rows: int, num_features: int, width: int, method: str, selects: bool) -> None:
+    at_once = _smooth.batch_size(num_rows) if method == "auto" else num_rows
+    if max(at_once * num_features * width, num_rows * (DEFAULT_INTERVALS + num_features)) > MAX_DESIGN_CELLS:
+        raise ValueError(
+            f"{num_rows} rows, {num_features} covariates and {width} units pass the limit of 2^29 numbers at a time. "
+            "Train N3POM.from_data on minibatches instead, with ordinal.train."
         )
-
-    @property
-    def standard_errors(self) -> N3POM:
-        return self.covariance
-
-    def _describe(self) -> tuple[str, Sequence[str], Sequence[Sequence[Any]]]:
-        u, weights, scale = np.asarray(self.standard_responses), np.asarray(self.weights), self.params.frame.y
-        standard = jnp.asarray(np.quantile(u, [0.25, 0.5, 0.75], weights=weights, method="inverted_cdf"))
-        quartiles = np.asarray(scale.offset(standard), np.float64) + float(scale.affine.origin)
-        digits = 4 + int(np.log10(np.abs(quartiles).max() / np.ptp(quartiles) + 1)) if np.ptp(quartiles) > 0 else 6
-        effects = np.asarray(self.params.effects(quartiles)).T.tolist()
-        names = self.names or [f"x[{k}]" for k in range(len(effects))]
-        title = f"N³POM (method={self.method}, penalty={self.penalty:.3g}): effects at the quartiles of y"
-        header = ["covariate", *(f"y = {y:.{digits}g}" for y in quartiles)]
-        return title, header, [(name, *row) for name, row in zip(names, effects, strict=True)]
+    if method == "auto" and selects and num_features > MAX_SELECTED_FEATURES:
+        raise ValueError(f"the penalties are chosen for up to {MAX_SELECTED_FEATURES} covariates; pass a penalty.")
 
 
 @functools.partial(jax.jit, static_argnums=range(8))
@@ -187,15 +156,18 @@ def _fit(
         curves, penalty = _smooth.fit(law, frame, rows, axes, penalty, width, num_steps)
     else:
         key = jax.random.key(0) if key is None else key
-        curves, penalty = (_paper.fit(key, law, frame, rows, optimizer, bound, width, num_steps), jnp.zeros((), dtype))
+        curves, penalty = (
+            _paper.fit(key, law, frame, rows, optimizer, bound, width, num_steps),
+            jnp.zeros_like(rows.z[0]),
+        )
         resolved = ~_paper.is_crowded(rows)
     terms = rows.log_likelihoods(law, curves)
     value = jnp.sum(rows.weights * (terms + jnp.where(rows.weights > 0, Spans.of(sample.y, frame.y)[1], 0)))
     resolved &= _beats_no_covariates(terms, rows)
     status = status_of(valid, exists & ~(resolved & _separation.is_separated(law, rows, axes, curves)), resolved)
     curves, value = jax.tree.map(lambda x: spoil(x, has_estimate(status)), (curves, value))
-    common = assemble(curves, frame, link), value, status, jnp.int32(num_steps), rows.weights.sum()
-    return N3POMFit(*common, penalty, rows.u, rows.weights, method, names)
+    common = assemble(curves.unshared(), frame, link), value, status, jnp.int32(num_steps), rows.weights.sum()
+    return N3POMFit(*common, penalty, rows, method, num_steps, names)
 
 
 def _tie_faults(sample: Sample, frame: Frame, rows: Rows) -> Array:

@@ -1,7 +1,7 @@
 """The default fit: a penalized likelihood, in a form of the model that is monotone by construction."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,31 +68,32 @@ class Problem(NamedTuple):
     def solve(self, factors: Array, penalty: Array) -> Curves:
         """One fit for each row of `factors`, which multiply the weights."""
         rows, total, common = self.rows, self.rows.weights.sum(), penalty.min()
+        # What an effect has beyond the common strength holds it alone, not its correlated neighbors.
         metric = common * self.frame.correlation + jnp.diag(penalty - common)
-        batch = _batches(rows)
-        whole = None if batch else self._design(rows)
+        size = batch_size(len(rows.u))
+        whole, by_share = (self._design(rows), None) if size == len(rows.u) else (None, rows.by_share())
+
+        def batch(count: Array) -> tuple[Array, Any]:
+            """Rows spread evenly over the weight, at an offset that never repeats, have little sampling noise."""
+            if by_share is None:
+                return factors * (rows.weights / total), whole
+            index = by_share((jnp.arange(size) + (count + 1) * _GOLDEN % 1) / size)
+            return factors[:, index] / size, self._design(jax.tree.map(lambda x: x[index], rows))
 
         def curves_of(free: Free) -> Curves:
             return jax.vmap(self._curves, (0, None, None))(free, penalty, total)
 
         def loss(free: Free, count: Array) -> Array:
-            if batch:
-                index = batch(count)
-                shares = factors[:, index] / len(index)
-                spans, matrices = self._design(jax.tree.map(lambda x: x[index], rows))
-            else:
-                shares, (spans, matrices) = factors * (rows.weights / total), whole
-            curves = curves_of(free)
+            (shares, (spans, matrices)), curves = batch(count), curves_of(free)
             flat = jax.vmap(_flat)(curves)
             terms = spans.log_likelihood(self.link, *(jnp.matmul(x, flat.T, precision="highest").T for x in matrices))
-            return jax.vmap(Curves.roughness, (0, None, None))(curves, 1, metric).sum() / total - jnp.sum(shares * terms)
+            roughness = jax.vmap(Curves.roughness, (0, None, None))(curves, 1, metric)
+            return roughness.sum() / total - jnp.sum(shares * terms)
 
         start = self.start
         like = Free(start.intercept, start.intercept, start.slopes, start.w2, start.v2)
         free = jax.tree.map(lambda x: jnp.zeros((len(factors), *x.shape), x.dtype), like)
-        curves = curves_of(descend(loss, free, 0.1, self.num_steps))
-        w1, v1 = (jnp.broadcast_to(x, curves.w2.shape) for x in (curves.w1, curves.v1))
-        return replace(curves, w1=w1, v1=v1)
+        return curves_of(descend(loss, free, 0.1, self.num_steps))
 
     def _curves(self, free: Free, penalty: Array, total: Array) -> Curves:
         """Each coordinate is scaled so that a step changes the loss by a like amount, whatever the penalty."""
@@ -125,5 +126,6 @@ def _flat(curves: Curves) -> Array:
     return jnp.concatenate([curves.intercept[None], curves.slopes, curves.w2.ravel(), curves.v2])
 
 
-def _batches(rows: Rows):
-    return None
+def batch_size(num_rows: int) -> int:
+    """How many rows each step takes."""
+    return num_rows if num_rows <= 2 * _LEAST_BATCH else max(_LEAST_BATCH, num_rows // _NUM_BATCHES)
