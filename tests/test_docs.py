@@ -36,3 +36,21 @@ def test_the_simulation_study_shows_which_intervals_cover():
     assert np.all(abs(bias) < 0.2 * error) and not failed.any()
     assert np.all((coverage[:3] > 0.93) & (coverage[:3] < 0.97)) and coverage[3] < 0.88
     assert error[0] < error[2] and error[0] < error[3]
+
+
+@pytest.mark.slow
+def test_the_default_beats_the_papers_algorithm_on_its_synthetic_study(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = runpy.run_path(str(ROOT / "examples" / "n3pom_paper.py"))
+    assert (tmp_path / "real-estate.png").stat().st_size > 0
+    # The errors that were recorded for MPS with the authors' settings: on the whole grid, and for u in [3, 6].
+    ratios = names["errors"]["N³POM, continuous"] / [[0.123, 0.143, 0.177, 0.070], [0.061, 0.049, 0.074, 0.044]]
+    assert np.all(ratios < 1) and np.all(ratios.prod(axis=1) ** 0.25 <= 0.6)
+    assert np.isfinite(list(names["errors"].values())).all()
+
+
+@pytest.mark.slow
+def test_the_survival_example_finds_the_fading_benefit():
+    names = runpy.run_path(str(ROOT / "examples" / "survival.py"))
+    assert abs(names["survival"] - names["true_survival"]).max() < 0.05
+    assert names["pvalues"][0] < 0.05 < names["pvalues"][1]

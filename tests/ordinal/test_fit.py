@@ -60,7 +60,7 @@ def test_mps_trains_both_layers_with_any_optimizer(fan):
 
 @pytest.mark.slow
 def test_a_varying_effect_is_recovered(rng):
-    """The paper's design: `a(u) = 2u - 9` and `b(u) = (-1 + 0.05u², 1 - 0.05u²)`, with more rows than are validated."""
+    """The paper's design: `a(u) = 2u - 9` and `b(u) = (-1 + 0.05u², 1 - 0.05u²)`."""
     x = rng.uniform(-0.5, 0.5, (8000, 2))
     gap = x[:, 0] - x[:, 1]
     constant = 9 + gap + rng.logistic(size=8000)
@@ -126,6 +126,14 @@ def test_an_overwhelming_penalty_leaves_proportional_odds(linear, weight, penalt
     assert np.ptp(fit.params.effects([-3.0, 0.0, 3.0]), axis=0).max() < 0.01
 
 
+def test_bad_columns_are_named(linear):
+    x, y, _ = linear
+    with pytest.raises(ValueError, match="column 1 is nan"):
+        n3pom.fit(x * [1, np.nan], y, penalty=1.0)
+    with pytest.raises(FitError, match=r"3 rows are too few for 2 covariates\. Drop column 1"):
+        n3pom.fit(x, y, weights=np.where(np.arange(300) < 3, 1.0, 0), penalty=1.0)
+
+
 def test_counts_of_a_few_levels_are_refused_like_repeated_rows(linear):
     x, y, _ = linear
     with pytest.raises(FitError, match="repeats 15 values or fewer"):
@@ -145,7 +153,7 @@ def test_the_summary_tells_quartiles_apart_far_from_zero(fan):
     x, y = fan
     plain, moved = (n3pom.fit(x, y + offset, penalty=1.0).summary().splitlines()[-3:] for offset in (0, 1.7e9))
     quartiles = np.quantile(y, [0.25, 0.5, 0.75], method="inverted_cdf")
-    assert_allclose(np.array(moved[0].split()[3::3], float) - 1.7e9, quartiles, atol=0.006)
+    assert_allclose(np.array(moved[0].split()[3:10:3], float) - 1.7e9, quartiles, atol=0.006)
     assert_allclose(*(np.array(table[1].split()[1:], float) for table in (plain, moved)), atol=0.02)
 
 

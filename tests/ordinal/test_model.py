@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
@@ -90,6 +92,11 @@ def test_derivatives_to_second_order(model, method):
             return getattr(moved, method)(POINTS + t[1], np.array([0.41, 0.73, 0.2, 0.1]) + t[2]).sum()
 
         oracles.check_derivatives(function, np.zeros(3))
+
+
+def test_a_model_saved_by_version_0_1_0_loads(fan):
+    model = eqx.tree_deserialise_leaves(Path(__file__).with_name("n3pom-0.1.0.eqx"), N3POM.from_data(*fan, key=KEY))
+    assert_allclose(model.log_prob(POINTS, 0.5), [-0.86241, -0.28531, -1.87493, -11.18329], atol=1e-4)
 
 
 def test_the_frame_gets_no_gradient(model, fan):
