@@ -27,7 +27,7 @@ from jaxrank.models import (
     thurstone_correlated,
     uniform,
 )
-from jaxrank.ordinal import N3POM, n3pom
+from jaxrank.ordinal import N3POM, Censored, n3pom
 
 KEY = jax.random.key(0)
 MODEL = N3POM(4, response_range=(-2, 2), domain=(-1, 1), key=KEY)
@@ -87,6 +87,14 @@ def games(outcomes):
 
 def gaps(scores):
     return jnp.asarray(scores)[..., None] - jnp.asarray(scores)[..., None, :]
+
+
+def rough_fit():
+    return n3pom.fit(FEATURES[0, :, :1], FEATURES[0, :, 1], penalty=1, num_steps=1)
+
+
+def draws(penalty):
+    return n3pom.bootstrap(KEY, rough_fit(), 3, penalty=penalty)
 
 
 def weights_of(make, rows, **options):
@@ -204,6 +212,15 @@ TABLE = [
         masked=True,
     ),
     *(Entry(f, (SCORES, SHARES), bad=np.inf, smooth=1) for f in (MODEL.log_prob, MODEL.cdf, MODEL.quantile)),
+    *(
+        Entry(f, (SCORES, SHARES), bad=np.inf, smooth=1, slow=True)
+        for f in (MODEL.pdf, MODEL.survival, MODEL.hazard, MODEL.cumulative_hazard)
+    ),
+    Entry(MODEL.mean, (SCORES,), bad=np.inf, smooth=0, slow=True),
+    Entry(Censored, (SHARES,), lambda f, lower: MODEL.log_prob(SCORES[0], f(lower, 2)), bad=np.nan, smooth=0),
+    Entry(n3pom.bootstrap, (SHARES,), lambda f, penalty: draws(penalty).effects(0.0), broadcasts=False, slow=True),
+    Entry(n3pom.bands, (SHARES,), lambda f, y: f(rough_fit(), draws(1.0), y), bad=np.nan, slow=True),
+    Entry(n3pom.variation_test, (SHARES,), lambda f, x: f(rough_fit(), draws(x)), broadcasts=False, slow=True),
     Entry(MODEL.effects, (SHARES,), bad=np.nan, smooth=0),
     Entry(MODEL.penalty, (SHARES,), smooth=0),
     Entry(MODEL.sample, (SCORES,), lambda f, x: jnp.sign(f(KEY, x) + 100), bad=np.nan),
@@ -227,7 +244,7 @@ TABLE = [
 # These take no array of data, and have their own tests.
 WITHOUT_DATA = [
     *(permutations.identity, permutations.all_rankings, uniform.sample, jrk.ordinal.mps, N3POM),
-    *(jrk.Fit, jrk.FitError, inference.Status, inference.Interval, inference.LikelihoodRatio),
+    *(jrk.Fit, jrk.FitError, inference.Status, inference.Interval, inference.LikelihoodRatio, n3pom.VariationTest),
     *(aggregate.Consensus, mallows.NormalizerEstimate, *(getattr(models, name).Params for name in models.__all__)),
 ]
 
