@@ -159,9 +159,9 @@ def n3pom_jobs():
 def jobs_without_floors():
     """At sizes that no kernel was tuned to."""
 
-    def regression(rng):
-        x = rng.standard_normal((1500, 5), np.float32)
-        return x, x[:, 0] + rng.logistic(size=1500).astype(np.float32)
+    def regression(size, rng):
+        x = rng.standard_normal((size, 5), np.float32)
+        return x, x[:, 0] + rng.logistic(size=size).astype(np.float32)
 
     def job(name, ours, make, peer_name="none", peer=None):
         return Job(name, ours, make, peer_name, peer, None)
@@ -195,7 +195,13 @@ def jobs_without_floors():
         "SciPy",
         lambda a, b: np.sort(np.partition(cdist(a, b, "cityblock"), 4)[:, :5]),
     )
-    yield job("n3pom.fit, 1,500 × 5", n3pom.fit, regression)
+    for size in (1500, 10**4, 10**5, 10**6):
+        yield job(f"n3pom.fit, {size:,} × 5", n3pom.fit, functools.partial(regression, size))
+    yield job(
+        "n3pom.fit and 200 bootstrap refits, 1,500 × 5",
+        lambda x, y: n3pom.bootstrap(jax.random.key(0), n3pom.fit(x, y)),
+        functools.partial(regression, 1500),
+    )
 
 
 JOBS = [
