@@ -6,8 +6,10 @@ import time
 import comparisons
 import jax
 import jobs
+import levels
 import numpy as np
 import rank_models
+import training
 
 
 def timed(function, args):
@@ -60,7 +62,7 @@ def main(patterns):
     print("| Job | ms | Peer | Peer ms | Ratio | Floor | First call, s | Scratch, MB |")
     print("|---|--:|---|--:|--:|--:|--:|--:|")
     missed = 0
-    for job in [*jobs.JOBS, *comparisons.JOBS, *rank_models.JOBS]:
+    for job in [*jobs.JOBS, *comparisons.JOBS, *rank_models.JOBS, *levels.JOBS, *training.JOBS]:
         if not patterns or any(pattern in job.name for pattern in patterns):
             line, passed = measure(job)
             missed += not passed

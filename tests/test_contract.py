@@ -27,7 +27,7 @@ from jaxrank.models import (
     thurstone_correlated,
     uniform,
 )
-from jaxrank.ordinal import N3POM, Censored, n3pom
+from jaxrank.ordinal import N3POM, NPOM, POM, Censored, n3pom, npom, pom
 
 KEY = jax.random.key(0)
 MODEL = N3POM(4, response_range=(-2, 2), domain=(-1, 1), key=KEY)
@@ -43,6 +43,8 @@ OUTCOMES = np.array([[1, 0.5, 0, 1, 0, 1], [0, 1, 0.5, 0, 1, 1]], np.float32)
 SIDES = np.array([[0, 1, 2, 3, 0, 1], [1, 2, 3, 0, 2, 3]], np.int32)
 LOGITS = np.sin(np.arange(48, dtype=np.float32)).reshape(2, 24)
 COVARIANCE = np.eye(4, dtype=np.float32) + 0.25 * np.eye(4, dtype=np.float32)[::-1]
+LEVELS = POM([-1.0, 0, 1], SCORES[0] / 4), NPOM([-2.0, 0, 2], np.outer(RATES[0], SCORES[0]) / 8)
+GRADES = np.tile(np.arange(3, dtype=np.int32), (2, 8))
 MASK = np.array([True, True, False, True])
 
 
@@ -216,6 +218,27 @@ TABLE = [
         Entry(f, (SCORES, SHARES), bad=np.inf, smooth=1, slow=True)
         for f in (MODEL.pdf, MODEL.survival, MODEL.hazard, MODEL.cumulative_hazard)
     ),
+    *(Entry(f, (SCORES, RANKS[:, 0]), bad=np.inf) for model in LEVELS for f in (model.log_prob, model.cdf)),
+    *(Entry(model.quantile, (SCORES, SHARES), bad=np.inf) for model in LEVELS),
+    *(Entry(model.effects, (GRADES[:, 0],), broadcasts=False) for model in LEVELS),
+    *(Entry(f, (SCORES,), bad=np.nan) for f in (LEVELS[0].probabilities, LEVELS[1].probabilities, LEVELS[1].margin)),
+    Entry(LEVELS[0].sample, (1000 * SCORES,), drawn, bad=np.nan),
+    *(
+        Entry(f, (FEATURES, GRADES), call, bad=np.nan, broadcasts=False, slow=True)
+        for f, call in [
+            (pom.fit, lambda f, x, y: fitted(f, x, y, num_levels=3)),
+            (npom.fit, lambda f, x, y: fitted(f, x, y, num_levels=3, penalty=1)),
+            (pom.proportional_odds_test, lambda f, x, y: f(x, y, num_levels=3)),
+        ]
+    ),
+    Entry(
+        jrk.ordinal.train,
+        (FEATURES, GRADES),
+        lambda f, x, y: f(POM([-1.0, 1], [0.0, 0]), x, y, key=KEY, num_steps=2).thresholds,
+        bad=np.nan,
+        broadcasts=False,
+        slow=True,
+    ),
     Entry(MODEL.mean, (SCORES,), bad=np.inf, smooth=0, slow=True),
     Entry(Censored, (SHARES,), lambda f, lower: MODEL.log_prob(SCORES[0], f(lower, 2)), bad=np.nan, smooth=0),
     Entry(n3pom.bootstrap, (SHARES,), lambda f, penalty: draws(penalty).effects(0.0), broadcasts=False, slow=True),
@@ -243,7 +266,16 @@ TABLE = [
 
 # These take no array of data, and have their own tests.
 WITHOUT_DATA = [
-    *(permutations.identity, permutations.all_rankings, uniform.sample, jrk.ordinal.mps, N3POM),
+    *(
+        permutations.identity,
+        permutations.all_rankings,
+        uniform.sample,
+        jrk.ordinal.mps,
+        N3POM,
+        POM,
+        NPOM,
+        pom.ProportionalOddsTest,
+    ),
     *(jrk.Fit, jrk.FitError, inference.Status, inference.Interval, inference.LikelihoodRatio, n3pom.VariationTest),
     *(aggregate.Consensus, mallows.NormalizerEstimate, *(getattr(models, name).Params for name in models.__all__)),
 ]

@@ -93,7 +93,7 @@ def test_every_kind_of_censoring_recovers_the_effects(rng, trial):
         Censored(np.where(y > visits, visits, -np.inf), np.where(y > visits, np.inf, visits)),
     ]:
         fit = n3pom.fit(x, response)
-        assert np.all(abs(fit.params.effects(0.0) - np.array([1, -1])) < [0.15, 0.35])
+        assert np.all(abs(np.asarray(fit.params.effects(0.0)) - [1, -1]) < [0.15, 0.35])
         assert_allclose(fit.params.cdf([0, 0], 0.5), stats.logistic.cdf(0.5), atol=0.04)
         assert_allclose(fit.log_likelihood, fit.log_prob(x, response).sum(), rtol=1e-5)
 

@@ -65,7 +65,9 @@ def _levels(rows: Rows) -> tuple[Array, Array]:
 
 
 def _balanced(rows: Rows) -> Array:
-    """Weights that sum to 1 and favor rare responses."""
+    """Weights that sum to 1 and favor rare responses, unless those are censored, which they would bias."""
+    if rows.spans.upper is not None:
+        return rows.weights / rows.weights.sum()
     level, counts = _levels(rows)
     boosts = (counts + 1 + 0.1 * counts.mean()) ** -0.5
     return rows.weights * (boosts / jnp.sum(boosts * counts))[level]
