@@ -239,7 +239,7 @@ TABLE = [
         broadcasts=False,
         slow=True,
     ),
-    Entry(MODEL.mean, (SCORES,), bad=np.inf, smooth=0, slow=True),
+    Entry(MODEL.mean, (SCORES,), bad=np.inf, slow=True),
     Entry(Censored, (SHARES,), lambda f, lower: MODEL.log_prob(SCORES[0], f(lower, 2)), bad=np.nan, smooth=0),
     Entry(n3pom.bootstrap, (SHARES,), lambda f, penalty: draws(penalty).effects(0.0), broadcasts=False, slow=True),
     Entry(n3pom.bands, (SHARES,), lambda f, y: f(rough_fit(), draws(1.0), y), bad=np.nan, slow=True),

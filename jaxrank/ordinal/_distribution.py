@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxrank._core.batching import in_chunks
-from jaxrank._core.checks import valid_amounts
+from jaxrank._core.checks import spoil, valid_amounts
 from jaxrank.ordinal._censored import Censored, Spans
 from jaxrank.ordinal._curves import HIGH, LOW, Curves
 from jaxrank.ordinal._frame import Frame
@@ -83,6 +83,7 @@ class Distribution(NamedTuple):
         u, log_rate = self.frame.y(y)
         outside = jnp.where(jnp.isinf(u), 2 * HIGH * jnp.sign(u), u)
         value, slope = self.curves.extended_logit(outside, self.frame.x(x), self.frame.domain)
+        value = spoil(value, jnp.isfinite(value))  # Or a bad x would pass for a limit, whose gradient is 0.
         return jnp.where(jnp.isinf(u), jax.lax.stop_gradient(u), value), slope * jnp.exp(log_rate)
 
 

@@ -94,6 +94,17 @@ def test_derivatives_to_second_order(model, method):
         oracles.check_derivatives(function, np.zeros(3))
 
 
+def test_the_mean_and_its_gradient_follow_the_quantiles(model):
+    p = (np.arange(20_000)[:, None] + 0.5) / 20_000
+    with jax.enable_x64():
+        model = in_float64(model)
+        found, expected = (
+            jax.jvp(mean, [POINTS], [np.ones_like(POINTS)])
+            for mean in (model.mean, lambda x: model.quantile(x, p).mean(0))
+        )
+    assert_allclose(found, expected, atol=2e-3)
+
+
 def test_a_model_saved_by_version_0_1_0_loads(fan):
     model = eqx.tree_deserialise_leaves(Path(__file__).with_name("n3pom-0.1.0.eqx"), N3POM.from_data(*fan, key=KEY))
     assert_allclose(model.log_prob(POINTS, 0.5), [-0.86241, -0.28531, -1.87493, -11.18329], atol=1e-4)
