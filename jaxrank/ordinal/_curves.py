@@ -13,7 +13,7 @@ from jaxrank.ordinal._domain import Domain, clamp, norm
 LOW, HIGH = 1.0, 10.0
 SPAN, MIDDLE = HIGH - LOW, (LOW + HIGH) / 2
 DEFAULT_WIDTH, DEFAULT_INTERVALS = 12, 20
-DEFAULT_PENALTY, BEND_PENALTY, SLOPE_PENALTY = 0.3, 0.03, 20
+DEFAULT_PENALTY, BEND_PENALTY, SLOPE_PENALTY = 0.1, 0.03, 20
 _CELLS = 8
 """How many cells the certificate cuts each interval of `a` into."""
 

@@ -19,7 +19,7 @@ from jaxrank.ordinal._units import Precise
 Checked = tuple[Array, Array]
 
 # The trapezoid rule over the logit of the probability, with its nodes closest where the mass is.
-_NODES = np.linspace(-3.5, 3.5, 385)
+_NODES = np.linspace(-3.5, 3.5, 769)
 _LOGITS = 1.5 * np.sinh(_NODES)
 _SHARES = (_NODES[1] - _NODES[0]) * 1.5 * np.cosh(_NODES) / (2 * np.cosh(_LOGITS / 2)) ** 2
 
