@@ -39,15 +39,16 @@ def mps(bound: str = "cell") -> optax.GradientTransformation:
     check_option(bound, "bound", BOUNDS)
 
     def constrain(update: Any, model: Any) -> Any:
-        parts: tuple
         if isinstance(update, Curves):
             raise ValueError("mps() needs the whole N3POM in params: its curves alone do not hold the domain.")
-        if isinstance(update, N3POM):
-            parts = _curve_updates(bound, update.curves, model), _still(update.frame)
-        elif isinstance(update, Cumulative):
-            parts = _threshold_updates(update.thresholds, model), (update.coefficients, _still(update.digits))
-        else:
+        if not isinstance(update, N3POM | Cumulative):
             return update
+        own, model = _unmasked((update, model))
+        parts: tuple
+        if isinstance(own, N3POM):
+            parts = _curve_updates(bound, own.curves, model), _still(own.frame)
+        else:
+            parts = _threshold_updates(own.thresholds, model), (own.coefficients, _still(own.digits))
         return jax.tree.unflatten(jax.tree.structure(update), jax.tree.leaves(parts))
 
     def update_fn(updates: Any, state: optax.OptState, params: Any = None) -> tuple[Any, optax.OptState]:
@@ -61,6 +62,15 @@ def mps(bound: str = "cell") -> optax.GradientTransformation:
 
 def _is_none(x: Any) -> bool:
     return x is None
+
+
+def _unmasked(tree: Any) -> Any:
+    """With `None` for the arrays that `optax.partition` has given to another optimizer."""
+
+    def is_masked(x: Any) -> bool:
+        return isinstance(x, optax.MaskedNode)
+
+    return jax.tree.map(lambda x: None if is_masked(x) else x, tree, is_leaf=is_masked)
 
 
 def _still(updates: Any) -> Any:

@@ -235,3 +235,13 @@ def test_plain_adam_comes_near_the_default_fit(load, name, default, batch_size):
     models = jax.tree.map(lambda x: x[1000::50], steps)
     assert models.log_prob(x[test], y[test]).mean() > default - 0.03
     assert np.all(models.margin() >= 0)
+
+
+def test_each_group_of_a_partition_may_chain_its_own():
+    params = {"body": jnp.zeros(2), "graded": POM([0.0, 1.0], [0.0]), "continuous": new_model()}
+    updates = jax.tree.map(jnp.ones_like, params)
+    updates = eqx.tree_at(lambda tree: tree["graded"].thresholds, updates, jnp.array([2.0, 0.0]))
+    optimizer = optax.partition(dict.fromkeys(params, mps()), {name: name for name in params})
+    grouped, _ = optimizer.update(updates, optimizer.init(params), params)
+    assert eqx.tree_equal(grouped, mps().update(updates, (), params)[0])
+    assert_allclose(grouped["graded"].thresholds, [1.5, 0.5], atol=1e-4)
