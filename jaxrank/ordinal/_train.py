@@ -19,6 +19,7 @@ from jaxrank._core.batching import in_chunks
 from jaxrank._core.checks import bad_amounts, report, spoil, valid_amounts
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.inference._fit import FitError
+from jaxrank.ordinal._cumulative._data import as_amounts
 from jaxrank.ordinal._curves import DEFAULT_PENALTY
 from jaxrank.ordinal._exact import minus_product
 from jaxrank.ordinal._levels import Cumulative, Digits
@@ -74,7 +75,7 @@ def train[Model](
         raise TypeError(f"model must be an Equinox module with arrays and log_prob(x, y), not {type(model).__name__}.")
     if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
         raise TypeError(f"optimizer must be an Optax transformation, such as optax.adam(0.01), but is {optimizer!r}.")
-    strength = inputs.as_array(penalty, "penalty")
+    strength = as_amounts(penalty, "penalty")
     if strength.ndim:
         raise ValueError(f"penalty must be one number, but has shape {strength.shape}.")
     report((None, valid_amounts(strength)), bad_amounts(penalty, "penalty"))

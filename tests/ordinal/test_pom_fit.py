@@ -94,6 +94,13 @@ def test_weights_are_repeated_rows():
     assert_allclose(tiny.covariance * 1e-20, counted.covariance, atol=1e-5)
 
 
+def test_integer_counts_and_penalties_do_not_wrap():
+    counts, options = W.astype(np.int64) * 2**32 + 1, {"varying": np.int64(1), "penalty": 30 * 2**32}
+    large, small = fit(weights=counts, **options), fit(varying=[1], penalty=30.0)
+    assert_allclose(flat(large.params), flat(small.params), atol=1e-5)
+    assert_allclose(large.log_likelihood, small.log_likelihood * 2.0**32, rtol=1e-6)
+
+
 def test_an_unused_inner_level_keeps_its_column():
     result = pom.fit(LINE, [0, 0, 1, 0, 3, 1, 3, 3])
     assert_allclose(flat(result.params), [2.93095, 5.42756, 5.42756, 1.19407], atol=1e-4)
@@ -158,6 +165,7 @@ def replaced(column):
         ({"y": Y * 10**5, "num_levels": None}, ValueError, "past the limit"),
         ({"weights": -W}, ValueError, "weights must be"),
         ({"weights": 0 * W}, ValueError, "every row has weight 0"),
+        ({"weights": 1e-50 * W}, ValueError, "rounds to 0 in float32"),
         ({"varying": [1], "penalty": -1.0}, ValueError, "penalty must be"),
         ({"varying": [True, False, True]}, ValueError, "varying must list"),
         ({"varying": ["age"]}, ValueError, "varying must list"),

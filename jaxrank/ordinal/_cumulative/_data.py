@@ -60,7 +60,7 @@ class Request(NamedTuple):
         names: Iterable[object] | None,
     ) -> Request:
         as_link(link)
-        amounts = None if weights is None else inputs.as_array(weights, "weights")
+        amounts = None if weights is None else as_amounts(weights, "weights")
         data = Observations(Precise.of(x, "x"), as_levels(y), amounts)
         shape = data.x.high.shape
         if len(shape) != 2 or data.y.shape != shape[:1] or not shape[0]:
@@ -89,7 +89,9 @@ class Request(NamedTuple):
 
         if varying is None:
             varying = range(size)
-        listed = [varying] if isinstance(varying, str | int) else getattr(varying, "tolist", lambda: varying)()
+        listed = (
+            [varying] if isinstance(varying, str | int | np.integer) else getattr(varying, "tolist", lambda: varying)()
+        )
         return self._replace(options=self.options._replace(varying=tuple(sorted({index(c) for c in listed}))))
 
     def check_size(self) -> None:
@@ -121,7 +123,17 @@ class Request(NamedTuple):
             )
         if not used.any():
             return "every row has weight 0."
+        if self.data.weights is not None:
+            dtype = inputs.float_dtype(x, self.data.weights)
+            if on_host(self.data.weights).max() < np.finfo(dtype).tiny:
+                return f"every weight rounds to 0 in {dtype}. Weights count rows, so scale them up."
         return bad_levels(self.given, self.options.num_levels, where=used)()
+
+
+def as_amounts(value: ArrayLike, name: str) -> Data:
+    """Weights or a penalty, as floats where JAX would wrap 64-bit integers."""
+    array = inputs.as_array(value, name)
+    return array.astype(np.float64) if inputs.would_round(array) else array
 
 
 def _count_levels(y: ArrayLike, weights: Data | None) -> int:

@@ -11,14 +11,13 @@ import numpy as np
 from jax import lax
 from jaxtyping import Array, PRNGKeyArray
 
-from jaxrank._core import inputs
 from jaxrank._core.batching import over_leading
 from jaxrank._core.checks import spoil
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.inference._fit import Fit, Status, has_estimate
 from jaxrank.inference._summary import Table
 from jaxrank.ordinal._cumulative._causes import explain
-from jaxrank.ordinal._cumulative._data import Observations, Options, Request
+from jaxrank.ordinal._cumulative._data import Observations, Options, Request, as_amounts
 from jaxrank.ordinal._cumulative._design import product
 from jaxrank.ordinal._cumulative._estimate import Estimate, column_order
 from jaxrank.ordinal._cumulative._solver import inverse_root
@@ -87,7 +86,7 @@ class LevelsFit[Model: Cumulative](Fit[Model]):
 
 def fit_levels(request: Request, penalty: ArrayLike = 0.0) -> LevelsFit:
     request.check_size()
-    amount = inputs.as_array(penalty, "penalty")
+    amount = as_amounts(penalty, "penalty")
     if amount.ndim:
         raise ValueError(f"penalty must be one number, but has shape {amount.shape}; for several, use jax.vmap.")
     fit = LevelsFit(**_fit(request.options, request.data, amount), varying=request.options.varying, names=request.names)
