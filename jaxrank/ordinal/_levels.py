@@ -92,6 +92,11 @@ class Cumulative(eqx.Module):
         size = self.num_levels - self._varies
         return report(_effects(self, as_levels(y)), bad_levels(y, size, "a level below the top one" * self._varies))
 
+    def _remainders(self) -> Array:
+        """Those too large to be rounding belong to thresholds that have since been replaced, as by `eqx.tree_at`."""
+        remainders = lax.stop_gradient(self.digits.remainders)
+        return jnp.where(jnp.abs(remainders) > 4 * np.finfo(np.float32).eps * jnp.abs(self.thresholds), 0, remainders)
+
     def _at_rows(self, kernel: Callable, x: ArrayLike, name: str, values: Precise, *causes: Cause) -> Array:
         rows = self._rows(x)
         inputs.broadcast_shape(**{"x without its last axis": rows.high.shape[:-1], name: values.high.shape})
@@ -200,7 +205,7 @@ class _Ends(NamedTuple):
 
     @classmethod
     def of(cls, model: Cumulative, x: Precise) -> _Ends:
-        cuts, (origin, remainders) = model.thresholds, lax.stop_gradient(model.digits)
+        cuts, origin, remainders = model.thresholds, lax.stop_gradient(model.digits.origin), model._remainders()
         slopes = model.coefficients if model._varies else model.coefficients[None]
         shifts = jnp.matmul(x.minus(origin), slopes.T, precision="highest")
         curves = minus_product(cuts, origin, slopes) + remainders - shifts

@@ -221,7 +221,7 @@ def _standardized(model: Cumulative, x: Precise, weights: Array) -> tuple[Cumula
     spread = jnp.sqrt(jnp.sum(share * (offsets - mean) ** 2, 0))
     units = Affine(origin, first + mean, jnp.where(spread > 0, spread, 1))
     slopes = jnp.atleast_2d(model.coefficients)
-    cuts = minus_product(model.thresholds, origin, slopes) + model.digits.remainders - (slopes * units.shift).sum(-1)
+    cuts = minus_product(model.thresholds, origin, slopes) + model._remainders() - (slopes * units.shift).sum(-1)
     digits = jax.tree.map(jnp.zeros_like, model.digits)
     return _replaced(model, cuts, model.coefficients * units.scale, digits), units(x), units
 

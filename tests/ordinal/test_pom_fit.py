@@ -1,5 +1,6 @@
 """`pom.fit` and `npom.fit` against laws, a plain likelihood and a linear program."""
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import optimize, special, stats
 
 from jaxrank import FitError
 from jaxrank.inference import Status, likelihood_ratio_test
-from jaxrank.ordinal import npom, pom
+from jaxrank.ordinal import POM, npom, pom
 
 slow = pytest.mark.slow
 _rng = np.random.default_rng(0)
@@ -83,6 +84,12 @@ def test_units_change_nothing(options, offset, scale):
     assert_allclose(moved.log_prob(x, Y), plain.log_prob(X, Y), atol=2e-5)
     expected = plain.params.thresholds + np.sum(plain.params.coefficients * (np.array(offset) / scale), axis=-1)
     assert_allclose(moved.params.thresholds, expected, rtol=1e-4, atol=1e-5)
+
+
+def test_replaced_parameters_owe_nothing_to_the_fit():
+    fitted, own = fit(X + 1.7e9).params, POM([-1.0, 0.0, 1.0], [0.0, 0.0, 0.0])
+    edited = eqx.tree_at(lambda m: (m.thresholds, m.coefficients), fitted, (own.thresholds, own.coefficients))
+    assert_allclose(edited.log_prob(X + 1.7e9, Y), own.log_prob(X, Y), atol=1e-6)
 
 
 def test_weights_are_repeated_rows():
