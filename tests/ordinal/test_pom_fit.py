@@ -144,6 +144,22 @@ def test_an_outlier_and_nearly_collinear_columns_are_fitted():
     assert_allclose(mixing @ fit(X @ mixing).params.coefficients, fit().params.coefficients, atol=1e-3)
 
 
+@slow
+def test_an_outlier_beyond_float32_is_fitted_in_float64():
+    plain, x, y = fit(X[1:], Y[1:], W[1:], varying=[1]), X.copy(), Y.copy()
+    x[0, 1], y[0] = -9999, 3
+    result = fit(x, y, varying=[1])
+    assert_allclose(flat(result.params), flat(plain.params), atol=1e-5)
+    assert_allclose(flat(result.standard_errors), flat(plain.standard_errors), rtol=1e-3)
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(result)} == {"float32", "int32"}
+
+
+@slow
+def test_float32_data_are_judged_by_their_own_precision_in_x64_mode():
+    with jax.enable_x64(), pytest.raises(FitError, match=r"column 2 is a linear function.*precision of float32"):
+        pom.fit(replaced(3 * X[:, 0] + 1).astype(np.float32), Y)
+
+
 def replaced(column):
     return np.c_[X[:, :2], np.broadcast_to(column, 200)]
 

@@ -6,12 +6,18 @@ import numpy as np
 lazy from scipy import optimize
 
 from jaxrank._core.checks import bad_amounts, on_host
-from jaxrank._core.inputs import ArrayLike, float_dtype
+from jaxrank._core.inputs import ArrayLike
 from jaxrank.inference._fit import Status
 from jaxrank.ordinal._cumulative._data import Request
 
+BEYOND_PRECISION = (
+    "the data are so close to separated, or the columns to collinear, that rounding hides the estimate if there is "
+    "one. Look for outliers in x, or use fewer columns."
+)
 
-def explain(request: Request, penalty: ArrayLike, status: Status) -> str:
+
+def explain(request: Request, penalty: ArrayLike, status: Status) -> str | None:
+    """None if the data have no fault, so that more digits may find an estimate."""
     if status == Status.INVALID_INPUT:
         return request.why_invalid() or bad_amounts(penalty, "penalty")() or "the input is not valid."
     used = request.used()
@@ -19,10 +25,16 @@ def explain(request: Request, penalty: ArrayLike, status: Status) -> str:
     if len(levels) < 2:
         return f"y must take more than one value, but is {levels[0]} in every row."
     x = np.sum([on_host(part)[used] for part in request.data.x if part is not None], axis=0, dtype=np.float64)
-    tolerance = 4 * float(np.finfo(float_dtype()).eps) ** (2 / 3)
+    tolerance = 4 * float(np.finfo(request.dtype()).eps) ** (2 / 3)
     if found := _redundant(request, x, range(x.shape[1]), tolerance):
         few = f" {len(y)} rows cannot determine {x.shape[1]} coefficients." * (len(y) <= x.shape[1])
-        return f"{found}, so its effect cannot be told apart.{few} Drop it."
+        advice = "Drop it."
+        if request.dtype() == np.float32 and not _redundant(request, x, range(x.shape[1]), 1e-9):
+            advice = (
+                "That holds to the precision of float32, as it does for uncentered powers or a far outlier that "
+                "columns share. Mend those, drop it, or pass float64 data in JAX's x64 mode."
+            )
+        return f"{found}, so its effect cannot be told apart.{few} {advice}"
 
     # A penalty stops any direction in which the curves are not parallel.
     varying = list(request.options.varying or ()) if on_host(penalty) == 0 and len(levels) > 2 else []
@@ -40,10 +52,7 @@ def explain(request: Request, penalty: ArrayLike, status: Status) -> str:
                 f"in the rows at levels {levels[cut]} and {levels[cut + 1]}, {found}, so its effect between them is "
                 "not determined. Pass penalty=1.0, or leave it out of varying."
             )
-    return (
-        f"the data are too close to separated, or the columns to collinear, for {float_dtype()}. Look for outliers "
-        "in x" + (", pass a larger penalty" * bool(request.options.varying)) + ", or use JAX's x64 mode."
-    )
+    return None
 
 
 def _listed(request: Request, columns: Iterable[int]) -> str:

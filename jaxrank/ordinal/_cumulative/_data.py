@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -38,6 +39,11 @@ class Observations(NamedTuple):
         weights = jnp.ones(len(self.y), dtype) if self.weights is None else jnp.asarray(self.weights, dtype)
         x = Precise(x.high.astype(dtype), x.low.astype(dtype))
         return x, inputs.to_int32(self.y), weights, valid_amounts(weights).all() & (weights > 0).any()
+
+    def in_float64(self) -> Observations:
+        """The type of the weights is that of the arithmetic, in x64 mode. Host only."""
+        weights = np.ones(len(self.y)) if self.weights is None else np.array(self.weights, np.float64)
+        return self._replace(weights=weights)
 
 
 class Request(NamedTuple):
@@ -103,6 +109,10 @@ class Request(NamedTuple):
                 "Number the levels from 0 without gaps, merge some, or use n3pom.fit."
             )
 
+    def dtype(self) -> np.dtype:
+        """Of the results."""
+        return jax.eval_shape(Observations.on_device, self.data)[2].dtype
+
     def label(self, column: int) -> str:
         return f"column {column}" if self.names is None else f'column {column} ("{self.names[column]}")'
 
@@ -123,10 +133,8 @@ class Request(NamedTuple):
             )
         if not used.any():
             return "every row has weight 0."
-        if self.data.weights is not None:
-            dtype = inputs.float_dtype(x, self.data.weights)
-            if on_host(self.data.weights).max() < np.finfo(dtype).tiny:
-                return f"every weight rounds to 0 in {dtype}. Weights count rows, so scale them up."
+        if self.data.weights is not None and on_host(self.data.weights).max() < np.finfo(self.dtype()).tiny:
+            return f"every weight rounds to 0 in {self.dtype()}. Weights count rows, so scale them up."
         return bad_levels(self.given, self.options.num_levels, where=used)()
 
 

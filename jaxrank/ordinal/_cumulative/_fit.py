@@ -13,10 +13,10 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrank._core.batching import over_leading
 from jaxrank._core.checks import spoil
-from jaxrank._core.inputs import ArrayLike
+from jaxrank._core.inputs import ArrayLike, is_traced
 from jaxrank.inference._fit import Fit, Status, has_estimate
 from jaxrank.inference._summary import Table
-from jaxrank.ordinal._cumulative._causes import explain
+from jaxrank.ordinal._cumulative._causes import BEYOND_PRECISION, explain
 from jaxrank.ordinal._cumulative._data import Observations, Options, Request, as_amounts
 from jaxrank.ordinal._cumulative._design import product
 from jaxrank.ordinal._cumulative._estimate import Estimate, column_order
@@ -89,18 +89,29 @@ def fit_levels(request: Request, penalty: ArrayLike = 0.0) -> LevelsFit:
     amount = as_amounts(penalty, "penalty")
     if amount.ndim:
         raise ValueError(f"penalty must be one number, but has shape {amount.shape}; for several, use jax.vmap.")
-    fit = LevelsFit(**_fit(request.options, request.data, amount), varying=request.options.varying, names=request.names)
-    return fit._or_raise(lambda fit: explain(request, penalty, Status(int(fit.status))))
+    fields, cause = fit_fields(request.options, request.data, amount), None
+    if not is_traced(fields["status"]) and (status := Status(int(fields["status"]))) != Status.CONVERGED:
+        cause = explain(request, penalty, status)
+        if not cause and request.dtype() == np.float32 and not is_traced(request.data, amount):
+            with jax.enable_x64():
+                fields = fit_fields(request.options, request.data.in_float64(), np.array(amount), np.float32)
+    fit = LevelsFit(**fields, varying=request.options.varying, names=request.names)
+    return fit._or_raise(lambda _: cause or BEYOND_PRECISION)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _fit(options: Options, data: Observations, penalty: Array) -> dict[str, Any]:
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def fit_fields(options: Options, data: Observations, penalty: Array, dtype: type | None = None) -> dict[str, Any]:
+    """`dtype` is that of the results, if they are to be narrower than the arithmetic."""
+
+    def narrowed(tree: Any) -> Any:
+        return jax.tree.map(lambda x: x.astype(dtype) if dtype and eqx.is_inexact_array(x) else x, tree)
+
     estimate = Estimate.of(options, data, penalty)
     design, problem, solution, weight_unit = estimate
-    found, limits = has_estimate(solution.status), problem.levels.limits()
-    origin = design.origin.high[np.argsort(column_order(options, len(design.unit)))]
+    found, limits = has_estimate(solution.status), narrowed(problem.levels.limits())
+    origin = narrowed(design.origin.high[np.argsort(column_order(options, len(design.unit)))])
 
-    cuts, slopes = estimate.curves(options, spoil(solution.unknowns, found))
+    cuts, slopes = narrowed(estimate.curves(options, spoil(solution.unknowns, found)))
     twins = problem.levels.twins()  # Around an unused level, the two curves must be equal to the last bit.
     thresholds = minus_product(cuts, -origin, slopes)[twins]
     if options.varying is None:
@@ -124,7 +135,7 @@ def _fit(options: Options, data: Observations, penalty: Array) -> dict[str, Any]
     if options.varying:
         num_free -= jnp.sum(product(root, problem.penalty_hessian()) * root)
         num_crossed = jnp.sum((margins(model, data.x)[0] < 0) & (weights > 0), dtype=jnp.int32)
-    return {
+    fields = {
         "params": model,
         "log_likelihood": spoil(-solution.loss * weight_unit, found),
         "status": solution.status,
@@ -135,6 +146,7 @@ def _fit(options: Options, data: Observations, penalty: Array) -> dict[str, Any]
         "num_free": num_free,
         "num_crossed": num_crossed,
     }
+    return narrowed(fields)
 
 
 @jax.jit

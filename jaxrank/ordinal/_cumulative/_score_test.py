@@ -6,13 +6,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.scipy.stats import chi2
 from jaxtyping import Array, Float, Int32
 
-from jaxrank._core.checks import report, spoil
-from jaxrank._core.inputs import ArrayLike
-from jaxrank.inference._fit import Status
+from jaxrank._core.checks import on_host, spoil
+from jaxrank._core.inputs import ArrayLike, is_traced
+from jaxrank.inference._fit import FitError, Status
+from jaxrank.ordinal._cumulative._causes import BEYOND_PRECISION
 from jaxrank.ordinal._cumulative._data import Observations, Options, Request
 from jaxrank.ordinal._cumulative._design import product
 from jaxrank.ordinal._cumulative._estimate import Estimate
@@ -58,11 +60,19 @@ def proportional_odds_test(
     if request.options.num_levels < 3 or not request.data.x.high.shape[1]:
         raise ValueError(too_few)
 
-    def cause() -> str:
-        fit_levels(request)  # Raises if it is the fit that failed.
-        return too_few
-
-    return report(_test(request.options, request.data), cause)
+    result, ok = _test(request.options, request.data)
+    if is_traced(ok) or ok:
+        return result
+    fit_levels(request)  # Raises if the POM has no estimate.
+    if len(np.unique(on_host(request.data.y)[request.used()])) < 3:
+        raise ValueError(too_few)
+    if request.dtype() == np.float32 and not is_traced(request.data):
+        with jax.enable_x64():
+            result, ok = _test(request.options, request.data.in_float64())
+            result = jax.tree.map(lambda x: x.astype(np.float32) if x.dtype == np.float64 else x, result)
+    if not ok:
+        raise FitError(BEYOND_PRECISION)
+    return result
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -97,6 +107,6 @@ def _test(options: Options, data: Observations) -> tuple[ProportionalOddsTest, A
     directions = jax.scipy.linalg.solve_triangular(design.mixing, jnp.eye(size, dtype=table.dtype)).T
     overall, each = weight_unit * jnp.sum(whitened**2), weight_unit * jax.vmap(of_column)(directions)
     df = problem.levels.closed().sum(dtype=jnp.int32)
-    ok = (solution.status == int(Status.CONVERGED)) & (df > 0)
+    ok = (solution.status == int(Status.CONVERGED)) & (df > 0) & jnp.isfinite(overall + each.sum())
     parts = overall, chi2.sf(overall, df * size), df * size, each, chi2.sf(each, df), df
     return ProportionalOddsTest(*(spoil(part, ok) for part in parts)), ok
