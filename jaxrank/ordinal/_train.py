@@ -19,10 +19,11 @@ from jaxrank._core.batching import in_chunks
 from jaxrank._core.checks import bad_amounts, report, spoil, valid_amounts
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.inference._fit import FitError
-from jaxrank.ordinal._cumulative._data import as_amounts
+from jaxrank.ordinal._cumulative._data import Observations, Options, as_amounts
+from jaxrank.ordinal._cumulative._fit import fit_fields
 from jaxrank.ordinal._curves import DEFAULT_PENALTY
 from jaxrank.ordinal._exact import minus_product
-from jaxrank.ordinal._levels import Cumulative, Digits
+from jaxrank.ordinal._levels import Cumulative, Digits, as_levels
 from jaxrank.ordinal._minibatch import Table, batch_rows
 from jaxrank.ordinal._model import N3POM
 from jaxrank.ordinal._mps import mps
@@ -30,6 +31,7 @@ from jaxrank.ordinal._units import Affine, Precise
 
 _LEAST_STEPS, _PASSES = 3000, 5
 _STEPS_PER_CALL = 100
+_PILOT_ROWS, _PILOT_PARAMS = 50_000, 500
 _QUIET_SECONDS = 5.0
 
 
@@ -54,7 +56,8 @@ def train[Model](
         x, y: Arrays, or pytrees of them such as `Censored`, with the rows on their first axis.
         key: Seeds the order of the rows.
         weights: A row counts as this many repeated rows. Rows of weight 0 may hold NaN.
-        optimizer: Any Optax optimizer. By default, Adam at a rate that falls to 0 along a cosine.
+        optimizer: Any Optax optimizer. By default, Adam at a rate that falls to 0 along a cosine; a bare `POM` or
+            `NPOM` then starts from the POM fitted to a sample of the rows, if that is better than its own start.
         num_steps: By default, enough for five passes over the rows, and at least 3,000.
         batch_size: Rows in each step.
         penalty: The strength in each `N3POM.penalty`, which is added to the loss summed over all rows.
@@ -90,6 +93,8 @@ def train[Model](
     if isinstance(model, Cumulative):
         start, z, units = _standardized(model, model._rows(table.x), table.weights)
         table = table._replace(x=z)
+        if optimizer is None and start.thresholds.size + z.shape[1] <= _PILOT_PARAMS:
+            start = _piloted(start, table._replace(y=as_levels(table.y)), key, batch_size)
     # Only a model's own code knows what to subtract from its inputs, so it has to see all their digits.
     wide = not inputs.is_traced(model, table, key, strength) and table.needs_float64()
     with jax.enable_x64() if wide else contextlib.nullcontext():
@@ -218,12 +223,31 @@ def _standardized(model: Cumulative, x: Precise, weights: Array) -> tuple[Cumula
     first = x.minus(origin)[anchor]
     offsets = jnp.where(share > 0, x.minus(origin) - first, 0)
     mean = jnp.sum(share * offsets, 0)
-    spread = jnp.sqrt(jnp.sum(share * (offsets - mean) ** 2, 0))
+    size = jnp.abs(offsets).max(0)  # Squares could leave the range of float32.
+    spread = size * jnp.sqrt(jnp.sum(share * ((offsets - mean) / size) ** 2, 0))
     units = Affine(origin, first + mean, jnp.where(spread > 0, spread, 1))
     slopes = jnp.atleast_2d(model.coefficients)
     cuts = minus_product(model.thresholds, origin, slopes) + model._remainders() - (slopes * units.shift).sum(-1)
     digits = jax.tree.map(jnp.zeros_like, model.digits)
     return _replaced(model, cuts, model.coefficients * units.scale, digits), units(x), units
+
+
+@functools.partial(jax.jit, static_argnums=3)
+def _piloted(model: Cumulative, table: Table, key: Array, batch_size: int) -> Cumulative:
+    """The POM that Newton's method fits to a sample of the rows, if that is a better start.
+
+    Adam moves about 45 units in a run, and skewed or correlated columns can put the maximum thousands away.
+    """
+    before, finite = _score(model, table, batch_size)
+    size = len(table.weights)
+    rows = batch_rows(key, size, min(size, _PILOT_ROWS))(jnp.int32(0))
+    x, y = table.take(rows)
+    data = Observations(Precise(x), y, table.weights[rows])
+    found = fit_fields(Options(model.link, model.num_levels), data, jnp.zeros(()))["params"]
+    pilot = _replaced(model, found.thresholds, found.coefficients, model.digits)
+    pilot = jax.tree.map(lambda new, old: jnp.broadcast_to(new, old.shape).astype(old.dtype), pilot, model)
+    better = finite.all() & (_score(pilot, table, batch_size)[0] > before)
+    return jax.tree.map(functools.partial(jnp.where, better), pilot, model)
 
 
 @jax.jit

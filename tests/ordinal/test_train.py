@@ -45,12 +45,21 @@ def test_each_pass_visits_every_row_in_new_groups(size, batch_size):
         assert len({frozenset(batch) for batch in batches.tolist()}) == len(batches)
 
 
-@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1.7e9, 1), (0, 1e-6)])
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (1.7e9, 1), (0, 1e-6), (0, 1e25), (0, 1e-25)])
 def test_a_pom_reaches_its_maximum_likelihood_in_any_units(grades, offset, scale):
     x, y = grades
     model, best = train(START, x * scale + offset, y, key=KEY), pom.fit(x, y).params
     assert_allclose(model.coefficients * scale, best.coefficients, atol=0.01)
     assert_allclose(model.probabilities(x * scale + offset), best.probabilities(x), atol=0.003)
+
+
+@pytest.mark.parametrize("kind", ["skewed", "correlated", "far start"])
+def test_a_pom_reaches_a_maximum_that_is_far_in_standard_units(rng, grades, kind):
+    x, start = grades[0], POM([-1.0, 0.0, 1.0], [500.0, 500.0]) if kind == "far start" else START
+    x = np.exp(3 * x) if kind == "skewed" else x
+    y = np.digitize(x @ [1, -2] + rng.logistic(size=2000), [-2, 0, 3])
+    x = x @ [[1, 1], [0, 0.003]] if kind == "correlated" else x
+    assert_allclose(train(start, x, y, key=KEY).coefficients, pom.fit(x, y).params.coefficients, rtol=0.01)
 
 
 def test_weights_are_repeated_rows(rng, grades):
