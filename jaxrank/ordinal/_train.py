@@ -97,6 +97,8 @@ def train[Model](
             start = _piloted(start, table._replace(y=as_levels(table.y)), key, batch_size)
     # Only a model's own code knows what to subtract from its inputs, so it has to see all their digits.
     wide = not inputs.is_traced(model, table, key, strength) and table.needs_float64()
+    if wide:  # JAX remembers a NumPy array in 32 bits once a jitted function has closed over it, but not a new view.
+        start, table = jax.tree.map(lambda x: x.view() if isinstance(x, np.ndarray) else x, (start, table))
     with jax.enable_x64() if wide else contextlib.nullcontext():
         trained = _descend(plan, start, jax.device_put(table), key, jnp.asarray(strength), progress, (model, given))
     if wide:  # JAX cannot use float64 arrays of its own from here on.

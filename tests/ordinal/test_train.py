@@ -194,3 +194,18 @@ def test_a_network_with_an_n3pom_head_learns_a_nonlinear_truth(rng, bounded):
     grid = 1.7e9 + np.linspace(-60, 60, 6001)
     assert_allclose(network.head.pdf(features[:20, None], grid).sum(1) * 0.02, 1, atol=0.003)
     assert_array_equal(network.head.frame.domain.upper, start.head.frame.domain.upper)
+
+
+@pytest.mark.slow
+def test_timestamps_that_a_jitted_function_has_closed_over(rng):
+    class Shifted(eqx.Module):
+        head: POM
+
+        def log_prob(self, x, y):
+            return self.head.log_prob(x - 1.7e9, y)
+
+    x, y = 1.7e9 + rng.normal(size=(200, 2)), rng.integers(0, 4, 200)
+    closure = jax.jit(lambda shift: shift + x)
+    closure(0.0)
+    model = train(Shifted(START), x, y, key=KEY)
+    assert_allclose(model.head.coefficients, pom.fit(x, y).params.coefficients, atol=0.01)
