@@ -23,7 +23,7 @@ from jaxrank.ordinal._cumulative._data import Observations, Options, as_amounts
 from jaxrank.ordinal._cumulative._fit import fit_fields
 from jaxrank.ordinal._curves import DEFAULT_PENALTY
 from jaxrank.ordinal._exact import minus_product
-from jaxrank.ordinal._levels import Cumulative, Digits, as_levels
+from jaxrank.ordinal._levels import NPOM, Cumulative, Digits, as_levels
 from jaxrank.ordinal._minibatch import Table, batch_rows
 from jaxrank.ordinal._model import N3POM
 from jaxrank.ordinal._mps import mps
@@ -139,14 +139,14 @@ def _descend(
             state, loss = _steps(plan, state, rest, table, key, strength, np.array([first, last], np.int32))
             if not traced:
                 if not math.isfinite(loss):
-                    raise FitError(f"the loss is {loss} between steps {first} and {last}. {_remedy(table)}")
+                    raise FitError(f"the loss is {loss} between steps {first} and {last}. {_remedy(model, table)}")
                 bar.set_postfix_str(f"loss={loss:.4f}", refresh=False)
                 bar.update(last - first)
     after, _ = _score(eqx.combine(state[0], rest), table, plan.batch_size)
     # `mps()` holds a diverging model at finite values, so a loss that is merely huge must be caught too.
     ok = valid & jnp.isfinite(loss) & (after > before - 0.5)
     if not traced and not ok:
-        raise FitError(f"the mean log_prob fell from {before:.4g} to {after:.4g}. {_remedy(table)}")
+        raise FitError(f"the mean log_prob fell from {before:.4g} to {after:.4g}. {_remedy(model, table)}")
     return eqx.combine(jax.tree.map(lambda x: spoil(x, ok), state[0]) if traced else state[0], rest)
 
 
@@ -159,10 +159,12 @@ def _why_bad_row(model: Any, table: Table, row: int) -> str:
     return f"log_prob must be finite at the start, but is not in row {row} (drop it, or give it weight 0): {cause}"
 
 
-def _remedy(table: Table) -> str:
+def _remedy(model: Any, table: Table) -> str:
     for leaf in jax.tree.leaves(table.x):
         if (bad := ~np.isfinite(leaf).reshape(len(leaf), -1).all(1)).any():
             return f"Row {bad.argmax()} of x is not finite, which can spoil the gradient."
+    if any(isinstance(x, NPOM) for x in jax.tree.leaves(model, lambda x: isinstance(x, NPOM))):
+        return "An NPOM's curves can cross at a row, which mps() does not prevent. Use npom.fit, or a POM or N3POM."
     return "Training diverged: lower the learning rate, or standardize a network's inputs."
 
 

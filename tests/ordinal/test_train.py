@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from jaxrank import FitError
-from jaxrank.ordinal import N3POM, POM, Censored, _train, n3pom, pom, train
+from jaxrank.ordinal import N3POM, NPOM, POM, Censored, _train, n3pom, pom, train
 from jaxrank.ordinal._minibatch import batch_rows
 
 KEY = jax.random.key(0)
@@ -209,3 +209,11 @@ def test_timestamps_that_a_jitted_function_has_closed_over(rng):
     closure(0.0)
     model = train(Shifted(START), x, y, key=KEY)
     assert_allclose(model.head.coefficients, pom.fit(x, y).params.coefficients, atol=0.01)
+
+
+@pytest.mark.slow
+def test_curves_that_cross_in_training_are_named(rng, grades):
+    x = grades[0]
+    y = np.digitize(np.exp(x[:, 0]) * rng.logistic(size=2000), [-1, 0, 1])
+    with pytest.raises(FitError, match="curves can cross"):
+        train(NPOM([-1.0, 0.0, 1.0], np.zeros((3, 2))), x, y, key=KEY)
