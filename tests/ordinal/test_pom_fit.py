@@ -204,6 +204,13 @@ def test_separation_on_a_line():
         pom.fit(LINE, [0, 0, 0, 1, 1, 1, 2, 2], num_levels=4)
 
 
+def test_a_frame_with_its_columns_in_another_order_is_refused():
+    frame, result = pytest.importorskip("pandas").DataFrame(X, columns=list("abc")), fit(names=list("abc"))
+    assert_array_equal(result.log_prob(frame, Y), result.log_prob(X, Y))
+    with pytest.raises(ValueError, match="fitted order"):
+        result.log_prob(frame[list("bac")], Y)
+
+
 def test_the_summary():
     result = fit(varying=["b"], names=list("abc"))
     lines = result.summary().splitlines()

@@ -60,10 +60,16 @@ class LevelsFit[Model: Cumulative](Fit[Model]):
         return _standard_errors(self.params, self.root)
 
     def log_prob(self, x: ArrayLike, y: ArrayLike) -> Array:
-        return self.params.log_prob(x, y)
+        return self.params.log_prob(self._in_order(x), y)
 
     def sample(self, key: PRNGKeyArray, x: ArrayLike, shape: tuple[int, ...] = ()) -> Array:
-        return self.params.sample(key, x, shape=shape)
+        return self.params.sample(key, self._in_order(x), shape=shape)
+
+    def _in_order(self, x: ArrayLike) -> ArrayLike:
+        columns = tuple(map(str, getattr(x, "columns", ())))
+        if self.names and columns != self.names and sorted(columns) == sorted(self.names):
+            raise ValueError(f"x must have its columns in the fitted order, {self.names}, but has {columns}.")
+        return x
 
     def _describe(self) -> Table:
         model, errors = jax.device_get((self.params, self.standard_errors))
