@@ -110,6 +110,15 @@ def test_one_far_response_does_not_erase_the_effects(linear, outlier):
     assert_allclose(fit.params.effects(0.0), [1, -1], atol=0.25)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("link", "signal"), [("logit", 1e4), ("cloglog", 100), ("cloglog", 1e3)])
+def test_a_very_strong_signal(rng, link, signal):
+    x, law = rng.normal(size=(300, 2)), {"logit": stats.logistic, "cloglog": stats.gumbel_l}[link]
+    errors = law.rvs(size=300, random_state=rng)
+    y = signal * x @ [1, -1] + errors
+    assert_near_the_truth(n3pom.fit(x, y, link=link, penalty=1.0), x, y, law.logpdf(errors))
+
+
 @pytest.mark.parametrize("gap", [1e-2, 1e-3, 1e-4])
 def test_nearly_collinear_columns_keep_their_difference(linear, gap):
     x, y, truth = linear

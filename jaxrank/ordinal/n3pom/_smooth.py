@@ -16,7 +16,7 @@ from jaxrank.ordinal._start import linear_fit
 from jaxrank.ordinal.n3pom import _evidence
 from jaxrank.ordinal.n3pom._adam import descend
 
-_THIN = 0.05
+_THIN, _STEEP = 0.05, 5
 _LEAST_BATCH, _NUM_BATCHES = 4096, 100
 _GOLDEN = 0.6180339887
 
@@ -102,7 +102,8 @@ class Problem(NamedTuple):
         w2 = jnp.matmul(self.axes.whitening(_THIN), free.w2, precision="highest")
         w2 = w2 * (2 / w2.shape[1]) * jnp.minimum(1, jnp.sqrt(total / penalty))[:, None]
         v2 = jnp.matmul(self.axes.whitening(), free.v2, precision="highest")
-        offsets = free.offsets * jnp.minimum(1, jnp.sqrt(total / SLOPE_PENALTY))
+        # With little noise `a` is steep, and a small factor on one slope would move `f` far.
+        offsets = free.offsets * jnp.minimum(1, jnp.sqrt(total / SLOPE_PENALTY)) * jnp.minimum(1, _STEEP / start.slopes)
         gain = jnp.exp(free.level)
         curves = replace(
             start,
