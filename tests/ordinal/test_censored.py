@@ -117,6 +117,18 @@ def test_proportional_hazards(rng, trial, method):
 
 
 @pytest.mark.slow
+def test_rare_events(rng):
+    """The cases of a large cohort, and a sample of its survivors who each stand for 10,000."""
+    case = np.arange(2000) < 1000
+    x = np.c_[rng.normal(size=2000) - case, rng.normal(size=2000)]
+    response = Censored.right(np.where(case, rng.random(2000), 1), case)
+    model = n3pom.fit(x, response, weights=np.where(case, 1, 1e4)).params
+    t = np.array([0.2, 0.5, 1])
+    assert_allclose(model.effects(t), [[1, 0]] * 3, atol=0.2)
+    assert_allclose(model.cdf([0, 0], t), t * 1e-4 / np.exp(0.5), rtol=0.25)
+
+
+@pytest.mark.slow
 def test_separation_is_reported(rng, trial):
     x, lead = trial
     y, rare = lead + rng.logistic(size=2000), x[:, 1] == 1
