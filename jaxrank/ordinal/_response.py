@@ -46,21 +46,24 @@ class Response(eqx.Module):
         inner = clamp(angle, lowest, highest)
         return (jnp.sinh(inner) + (angle - inner) * jnp.cosh(inner)) * self.affine.scale + self.affine.shift
 
-    def bent_to_fit(self, y: Precise, weights: Array, noise_of: Callable[[Array], Array]) -> "Response":
+    def bent_to_fit(self, y: Precise, weights: Array, limits: Array, noise_of: Callable[[Array], Array]) -> "Response":
         """This straight map, unless a skewed response or a far outlier calls for one with logarithmic tails.
 
         As in Box and Cox (1964), a map scores the normal likelihood of a linear fit, whose residual
         deviation `noise_of(u)` gives. `y` is `[1, n]` values, or the `[2, n]` ends of intervals.
+        `limits` are the ends of the range, less the origin.
         """
         origin, share = self.affine.origin, weights / weights.sum()
         offsets = jnp.where(weights > 0, y.minus(origin), self.affine.shift)
-        ordered, shares = jax.lax.sort((offsets.mean(0), share), num_keys=1)
-        # Just below the quartiles, so that rounding does not choose between two rows.
-        levels = jnp.array([0.25, 0.5, 0.75], share.dtype) - 1e-5
-        lower, median, upper = ordered[jnp.sum(shares.cumsum() < levels[:, None], axis=1)]
-        limits = self.affine.shift + self.affine.scale * self.ends
-        centers = jnp.append(limits, median).repeat(len(_WIDTHS))
+        first, lower, median, upper, last = quantiles(offsets.mean(0), weights, (0.01, 0.25, 0.5, 0.75, 0.99))
+        centers = jnp.append(jnp.append(limits, median).repeat(len(_WIDTHS)), limits)
         scales = jnp.tile((upper - lower) * _WIDTHS.astype(share.dtype), 3)
+        # The last two are all but logarithms, for rows that spread over many powers of ten next to a limit.
+        scales = jnp.append(scales, jnp.abs(jnp.stack([first, last]) - limits) * (upper > lower))
+        # Narrower than the gap beside tied exact values, a bend would only make a spike of them.
+        gaps = jnp.abs(offsets[0] - centers[:, None])
+        gaps = jnp.min(gaps, axis=1, where=(gaps > 0) & (offsets[0] == offsets[-1]) & (weights > 0), initial=jnp.inf)
+        scales = jnp.where((scales > 0) & (gaps < jnp.inf), jnp.maximum(scales, gaps), scales)
         bent = jax.vmap(lambda center, scale: Response(Affine(origin, center, scale), (limits - center) / scale))
         maps = jax.tree.map(lambda first, rest: jnp.concatenate([first[None], rest]), self, bent(centers, scales))
 
@@ -74,3 +77,9 @@ class Response(eqx.Module):
         scores = jax.vmap(score)(maps).at[0].add(_LEAST_GAIN)
         best = jnp.argmax(jnp.where(jnp.isnan(scores), -jnp.inf, scores))
         return jax.tree.map(lambda x: x[best], maps)
+
+
+def quantiles(values: Array, weights: Array, levels: tuple[float, ...]) -> Array:
+    """Just below the levels, so that rounding does not choose between two rows."""
+    ordered, shares = jax.lax.sort((values, weights / weights.sum()), num_keys=1)
+    return ordered[jnp.sum(shares.cumsum() < jnp.array(levels, shares.dtype)[:, None] - 1e-5, axis=1)]

@@ -16,9 +16,11 @@ from jaxrank.ordinal._censored import Censored, Spans, as_response
 from jaxrank.ordinal._curves import MIDDLE, Curves
 from jaxrank.ordinal._frame import Frame
 from jaxrank.ordinal._links import Link
+from jaxrank.ordinal._response import quantiles
 from jaxrank.ordinal._units import Precise
 
 _product = functools.partial(jnp.matmul, precision="highest")
+_WIDE = 30
 
 
 class Rows(NamedTuple):
@@ -108,15 +110,15 @@ class Sample(NamedTuple):
         return frame, rows, jnp.all(good & jnp.isfinite(rows.u + rows.z.sum(1) + frame.x.shift[0]))
 
     def bend(self, frame: Frame, rows: Rows, axes: Axes) -> tuple[Frame, Rows]:
-        """Replace the straight map of the response, if the rows with two finite ends call for it."""
-        closed = rows
+        """Replace the straight map of the response, if the rows call for it."""
+        closed, offsets, used = rows, self.ends().minus(frame.y.affine.origin), rows.weights > 0
+        limits = jnp.stack([jnp.where(used, offsets, jnp.inf).min(), jnp.where(used, offsets, -jnp.inf).max()])
         if rows.spans.upper is not None:
-            weights = jnp.where(jnp.isfinite(rows.spans.upper - rows.spans.lower), rows.weights, 0)
-            weights *= jnp.sum(weights > 0) > 2 * rows.z.shape[1] + 10  # With fewer, every score is NaN.
+            weights = _located(rows, offsets)
             center = _product(weights / weights.sum(), rows.z)
             axes = Axes.of(closed := rows._replace(z=rows.z - center, weights=weights))
         response = frame.y.bent_to_fit(
-            self.ends(), closed.weights, lambda u: closed._replace(u=u).least_squares(axes)[2]
+            self.ends(), closed.weights, limits, lambda u: closed._replace(u=u).least_squares(axes)[2]
         )
         frame = dataclasses.replace(frame, y=response)
         return frame, self._rows(frame, rows.weights)
@@ -145,3 +147,15 @@ class Sample(NamedTuple):
             lambda u: jnp.where(weights > 0, u, MIDDLE), (frame.y(self.ends())[0].mean(0), Spans.of(self.y, frame.y)[0])
         )
         return Rows(jnp.where(weights[:, None] > 0, frame.x(self.x), 0), u, weights, spans)
+
+
+def _located(rows: Rows, ends: Array) -> Array:
+    """The weights of the censored rows that show how the responses spread; all 0 if too few do."""
+    lower, upper = jax.vmap(lambda end: quantiles(end, rows.weights, (0.25, 0.75)))(ends).T
+    spread = jnp.min(upper - lower, where=upper > lower, initial=jnp.inf)
+    sides = jnp.isinf(jnp.stack(jax.tree.leaves(rows.spans)))
+    # A far end, such as 9999 for "no limit", is as good as open.
+    weights = jnp.where(~sides.any(0) & (ends[1] - ends[0] <= _WIDE * spread), rows.weights, 0)
+    # If rows are open to either side, as after one inspection each, their ends lie among the responses.
+    straddled = jnp.sum(sides * rows.weights, axis=1).min() > 0.05 * rows.weights.sum()
+    return jnp.where(jnp.sum(weights > 0) > 2 * rows.z.shape[1] + 10, weights, rows.weights * straddled)

@@ -117,6 +117,22 @@ def test_proportional_hazards(rng, trial, method):
 
 
 @pytest.mark.slow
+def test_far_and_skewed_ends_do_not_crowd_the_rows(rng, trial):
+    x, lead = trial
+    y, visits = lead + rng.logistic(size=2000), 2 * rng.normal(size=2000)
+    seen, early = np.minimum(y, visits), y <= visits
+    inspected = Censored(np.where(early, -np.inf, np.exp(visits)), np.where(early, np.exp(visits), np.inf))
+    u = np.array([-1.5, 0, 1.5])
+    for response, points in [
+        (inspected, np.exp(u)),
+        *((Censored(seen, np.where(early, y, far)), u) for far in (999, 1e9)),
+    ]:
+        model = n3pom.fit(x, response).params
+        assert_allclose(model.effects(points)[:, 0], 1, atol=0.15)
+        assert_allclose(model.cdf([0, 0], points), stats.logistic.cdf(u), atol=0.05)
+
+
+@pytest.mark.slow
 def test_rare_events(rng):
     """The cases of a large cohort, and a sample of its survivors who each stand for 10,000."""
     case = np.arange(2000) < 1000

@@ -91,7 +91,7 @@ def assert_near_the_truth(fit, x, y, true_log_densities):
     assert abs(np.mean(fit.log_prob(x, y) - true_log_densities)) < 0.08
 
 
-@pytest.mark.parametrize("rate", [0.4, 1.0, -1.0])
+@pytest.mark.parametrize("rate", [0.4, 1.0, -1.0, 3.0, -3.0])
 @pytest.mark.slow
 def test_a_skewed_response(linear, rate):
     x, y, truth = linear
@@ -100,6 +100,13 @@ def test_a_skewed_response(linear, rate):
     assert_near_the_truth(fit, x, skewed, truth - rate * y)
     assert_allclose(fit.log_likelihood, fit.log_prob(x, skewed).sum(), rtol=1e-4)
     assert_allclose(fit.params.effects(1 / rate), [1, -1], atol=0.25)
+
+
+def test_tied_zeros_do_not_become_a_spike(rng, linear):
+    x = linear[0]
+    counts = rng.poisson(np.exp(2 + 1.5 * x[:, 0]) * rng.exponential(size=300)).astype(float)
+    model = n3pom.fit(x, counts, penalty=1.0).params
+    assert model.pdf([-1.3, 0], 0.0) < 2  # The chance of a zero there is about a half.
 
 
 @pytest.mark.parametrize("outlier", [99, -9999, 1e7])
