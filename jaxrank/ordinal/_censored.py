@@ -56,10 +56,20 @@ class Censored(eqx.Module):
     @classmethod
     def clipped(cls, y: ArrayLike, lowest: ArrayLike = -np.inf, highest: ArrayLike = np.inf) -> Censored:
         """Values with a floor or a ceiling: one that reaches a limit stands for everything beyond it."""
-        values, floor, ceiling = _split(y, "y"), _split(lowest, "lowest"), _split(highest, "highest")
+        given, limits = (
+            inputs.as_array(y, "y"),
+            (inputs.as_array(lowest, "lowest"), inputs.as_array(highest, "highest")),
+        )
+        inputs.broadcast_shape(y=given.shape, lowest=limits[0].shape, highest=limits[1].shape)
+        if jnp.issubdtype(given.dtype, jnp.floating) and given.dtype.itemsize < 8:
+            # A value that was clipped in single precision holds the limit as rounded to it.
+            limits = limits[0].astype(given.dtype), limits[1].astype(given.dtype)
+        values, floor, ceiling = _split(given, "y"), _split(limits[0], "lowest"), _split(limits[1], "highest")
+        ordered = _gap(floor, ceiling) >= 0
+        report((None, ordered.all()), lambda: "lowest must be at most highest, and both free of NaN.")
         below, above = _gap(floor, values) <= 0, _gap(values, ceiling) <= 0
         values = _where(below, floor, _where(above, ceiling, values))
-        return cls(_replaced(values, below, -jnp.inf), _replaced(values, above, jnp.inf))
+        return cls(_replaced(values, below, -jnp.inf), _replaced(_replaced(values, above, jnp.inf), ~ordered, jnp.nan))
 
     @classmethod
     def levels(cls, y: ArrayLike, lowest: int, highest: int) -> Censored:

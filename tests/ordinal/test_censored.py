@@ -39,6 +39,13 @@ def test_each_kind_of_row_has_the_probability_of_its_interval(fan):
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(grads))
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_a_limit_is_reached_in_the_precision_of_the_values(dtype):
+    y = np.array([0.1, 0.3, 0.7], dtype)
+    assert_array_equal(Censored.clipped(y, 0.1, 0.7).width(), [np.inf, 0, np.inf])
+    assert_array_equal(jax.jit(lambda y: Censored.clipped(y, 0.1, 0.7).width())(y), [np.inf, 0, np.inf])
+
+
 def test_bad_intervals_are_reported(fan):
     model = untrained(fan)
     for make, message in [
@@ -47,6 +54,8 @@ def test_bad_intervals_are_reported(fan):
         (lambda: Censored.rounded([0, 1, np.nan]), "row 2"),
         (lambda: Censored.right([1, 2, 3], [1, 2, 2]), "event must be 1"),
         (lambda: Censored.levels([0, 1, 2], 1, 5), "integer from 1 to 5"),
+        (lambda: Censored.clipped([0, 1, 2], 2, 1), "lowest must be at most highest"),
+        (lambda: Censored.clipped([0, 1, 2], np.nan), "free of NaN"),
         (lambda: Censored.rounded([0, 1, 2], -1), "width must be 0 or more"),
     ]:
         with pytest.raises(ValueError, match=message):
