@@ -84,15 +84,20 @@ class Curves(eqx.Module):
     def bound(self, domain: Domain) -> Array:
         return jnp.minimum(self.cell_bound(domain), self.paper_bound(domain))
 
-    def roughness(self, weight: Array | float, correlation: Array) -> Array:
-        """`weight * ∫ |b'|² + 0.03 |b''|²` over a unit range, plus `20 * sum(diff(log slopes)²)`."""
+    def roughness(self, strength: Array, correlation: Array) -> Array:
+        """`strength * ∫ |b'|² + 0.03 |b''|²` over a unit range, plus `20 * sum(diff(log slopes)²)`.
+
+        What an effect has beyond the least strength holds it alone, not its correlated neighbors.
+        """
+        common = strength.min()
+        metric = common * correlation + jnp.diag(jnp.broadcast_to(strength - common, self.v2.shape))
 
         def size(order: int) -> Array:
             v = self.b(self.grid(), order) * SPAN**order
-            return jnp.sum(jnp.matmul(v, correlation, precision="highest") * v, axis=-1)
+            return jnp.sum(jnp.matmul(v, metric, precision="highest") * v, axis=-1)
 
         integral = jnp.trapezoid(size(1) + BEND_PENALTY * size(2), dx=1 / (_CELLS * len(self.slopes)))
-        return weight * integral + SLOPE_PENALTY * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
+        return integral + SLOPE_PENALTY * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
 
     def unshared(self) -> Curves:
         """With a first layer for each effect."""

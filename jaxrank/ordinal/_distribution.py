@@ -77,7 +77,7 @@ class Distribution(NamedTuple):
         return jnp.min(jnp.abs(self.curves.slopes) - self.curves.bound(self.frame.domain)), jnp.array(True)
 
     def penalty(self, strength: Array) -> Checked:
-        return self.curves.roughness(strength, self.frame.correlation), valid_amounts(strength)
+        return self.curves.roughness(strength, self.frame.correlation), valid_amounts(strength).all()
 
     def _logit(self, x: Precise, y: Precise) -> tuple[Array, Array]:
         """`f`, which is infinite where `y` is, and its slope per unit of `y`."""

@@ -170,8 +170,13 @@ class N3POM(eqx.Module):
         return _evaluate(Distribution.margin, self)[0]
 
     def penalty(self, strength: ArrayLike = DEFAULT_PENALTY) -> Float[Array, ""]:
-        """The roughness penalty of `n3pom.fit`, to add to the summed negative `log_prob`."""
+        """The roughness penalty of `n3pom.fit`, to add to the summed negative `log_prob`.
+
+        `strength` is one number, or one for each covariate as in a fit's `penalty`.
+        """
         amount = inputs.as_array(strength, "strength")
+        if amount.shape not in [(), self.curves.v2.shape[-1:]]:
+            raise ValueError(f"strength must be one number or one per covariate, but has shape {amount.shape}.")
         return report(_evaluate(Distribution.penalty, self, amount), bad_amounts(strength, "strength"))
 
     def _at_responses(self, kernel: Callable, x: ArrayLike, y: ArrayLike) -> Array:

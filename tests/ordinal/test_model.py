@@ -76,10 +76,14 @@ def test_penalty_follows_its_formula(model, fan):
         model = in_float64(model)
         b = np.asarray(model.effects(y.min() + np.ptp(y) * (1e-6 + t * (1 - 2e-6)))) * x.std(0)
         found = float(model.penalty(2.0) - model.penalty(1.0))
+        of_second = float(model.penalty([1.0, 2.0]) - model.penalty(1.0))
     first = np.gradient(b, t, axis=0, edge_order=2)
     second = np.gradient(first, t, axis=0, edge_order=2)
     sizes = [np.trapezoid(np.sum(v @ np.corrcoef(x.T) * v, axis=1), t) for v in (first, second)]
     assert_allclose(found, sizes[0] + 0.03 * sizes[1], rtol=1e-3)
+    assert_allclose(of_second, np.trapezoid(first[:, 1] ** 2 + 0.03 * second[:, 1] ** 2, t), rtol=1e-3)
+    with pytest.raises(ValueError, match="one per covariate"):
+        model.penalty([1.0, 2.0, 3.0])
 
 
 @pytest.mark.parametrize("method", ["log_prob", "quantile"])

@@ -67,9 +67,7 @@ class Problem(NamedTuple):
 
     def solve(self, factors: Array, penalty: Array) -> Curves:
         """One fit for each row of `factors`, which multiply the weights."""
-        rows, total, common = self.rows, self.rows.weights.sum(), penalty.min()
-        # What an effect has beyond the common strength holds it alone, not its correlated neighbors.
-        metric = common * self.frame.correlation + jnp.diag(penalty - common)
+        rows, total = self.rows, self.rows.weights.sum()
         size = batch_size(len(rows.u))
         whole, by_share = (self._design(rows), None) if size == len(rows.u) else (None, rows.by_share())
 
@@ -87,7 +85,7 @@ class Problem(NamedTuple):
             (shares, (spans, matrices)), curves = batch(count), curves_of(free)
             flat = jax.vmap(_flat)(curves)
             terms = spans.log_likelihood(self.link, *(jnp.matmul(x, flat.T, precision="highest").T for x in matrices))
-            roughness = jax.vmap(Curves.roughness, (0, None, None))(curves, 1, metric)
+            roughness = jax.vmap(Curves.roughness, (0, None, None))(curves, penalty, self.frame.correlation)
             return roughness.sum() / total - jnp.sum(shares * terms)
 
         start = self.start
