@@ -150,6 +150,14 @@ def test_bad_columns_are_named(linear):
         n3pom.fit(x, y, weights=np.where(np.arange(300) < 3, 1.0, 0), penalty=1.0)
 
 
+def test_a_few_rows_in_perfect_order_are_refused(linear):
+    x, y, _ = linear
+    x[:5], weights = np.c_[np.arange(5), [1, 0, 0, 1, 0]], np.where(np.arange(300) < 5, 1.0, 0)
+    with pytest.raises(FitError, match="so few rows are in the order"):
+        n3pom.fit(x, np.r_[0, 1.3, 2, 3.2, 3.9, y[5:]], weights=weights, penalty=1.0)
+    assert n3pom.fit(x, np.r_[0, 2, 1.3, 3.9, 3.2, y[5:]], weights=weights, penalty=1.0).converged
+
+
 def test_counts_of_a_few_levels_are_refused_like_repeated_rows(linear):
     x, y, _ = linear
     with pytest.raises(FitError, match="repeats 15 values or fewer"):

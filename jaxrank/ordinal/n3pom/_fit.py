@@ -68,7 +68,7 @@ def fit(
 
     Raises:
         FitError: If the likelihood has no bound: exact responses are a linear function of `x`, take only a few
-            values or pile up at one end; or the covariates separate censored ones.
+            values or pile up at one end; the covariates separate censored ones, or put a few rows in perfect order.
 
     Example:
         >>> x, noise = jax.random.logistic(jax.random.key(0), (2, 2000))
@@ -110,8 +110,11 @@ def fit(
         if (count := int(jnp.sum(rows.weights > 0))) <= num_features + 1:
             column = repr(labels[count - 2]) if labels else count - 2
             return f"{count} rows are too few for {num_features} covariates. Drop column {column} and those after it."
+        few = _separation.are_few(rows)
         if isinstance(y, Censored):
-            return _separation.CAUSE
+            return _separation.CAUSE + (f" Or {_separation.TOO_FEW}" if few else "")
+        if few:
+            return _separation.TOO_FEW
         return "y is a linear function of x, up to rounding. Use more rows or fewer covariates."
 
     return _fit(method, link, domain, optimizer, bound, width, num_steps, labels, key, sample, amount)._or_raise(
@@ -154,6 +157,7 @@ def _fit(
         frame, rows = sample.bend(frame, rows, axes)
         exists &= rows.least_squares(axes)[2] > 300 * jnp.finfo(dtype).eps
         curves, penalty = _smooth.fit(law, frame, rows, axes, penalty, width, num_steps)
+        exists &= ~_separation.is_interpolated(law, rows, axes, curves)
     else:
         key = jax.random.key(0) if key is None else key
         curves, penalty = (

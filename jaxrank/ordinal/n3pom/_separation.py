@@ -1,10 +1,10 @@
-"""Censored rows whose likelihood keeps rising as the curves grow without bound."""
+"""Rows whose likelihood keeps rising as the curves grow without bound."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxrank.ordinal._curves import Curves
+from jaxrank.ordinal._curves import DEFAULT_INTERVALS, Curves
 from jaxrank.ordinal._links import Link
 from jaxrank.ordinal._sample import Axes, Rows
 
@@ -12,7 +12,19 @@ CAUSE = (
     "the covariates separate the rows, as when a group has no events or lies wholly at an end level, so an effect is "
     "infinite. Drop that covariate or merge the group with another."
 )
+TOO_FEW = "y is a linear function of x, or so few rows are in the order of one. Use more rows or fewer covariates."
 _NUM_STEPS, _FLAT = 20, 2e-6
+_RUNAWAY = 50
+
+
+def are_few(rows: Rows) -> Array:
+    """Whether `a` and constant effects have as many parameters as there are rows."""
+    return jnp.sum(rows.weights > 0) <= rows.z.shape[1] + DEFAULT_INTERVALS + 1
+
+
+def is_interpolated(link: Link, rows: Rows, axes: Axes, curves: Curves) -> Array:
+    """If a linear function of `x` orders a few rows perfectly, `a` bends through them all and the noise vanishes."""
+    return are_few(rows) & (curves.slopes.min() * rows.least_squares(axes)[2] > _RUNAWAY * link.deviation)
 
 
 def is_separated(link: Link, rows: Rows, axes: Axes, curves: Curves) -> Array:
