@@ -4,11 +4,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 _FEW_LEVELS = 15
+_TIMES = " For survival times rounded up to whole units, pass Censored(y - event, np.where(event, y, np.inf))."
 CAUSES = (
     f"y repeats {_FEW_LEVELS} values or fewer, and a density has no bound on such levels. Pass "
-    "Censored.levels(y, lowest, highest) for grades, or Censored.rounded(y, width) for rounded measurements.",
+    "Censored.levels(y, lowest, highest) for grades, or Censored.rounded(y, width) for rounded measurements." + _TIMES,
     "over a quarter of the rows share the lowest or the highest y, and a density has no bound on such a floor or "
-    "ceiling. Pass Censored.clipped(y, lowest, highest), or Censored.right(y, event) for survival times.",
+    "ceiling. Pass Censored.clipped(y, lowest, highest), or Censored.right(y, event) for survival times." + _TIMES,
 )
 
 
