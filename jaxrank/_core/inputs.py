@@ -36,6 +36,8 @@ def as_array(value: ArrayLike, name: str, *, ndim: int = 0) -> Data:
     if not isinstance(value, Array | np.ndarray):
         try:
             value = np.asarray(value)
+            if value.dtype == object:  # As from a data frame whose columns differ in type.
+                value = np.array(value.tolist())
         except jax.errors.TracerArrayConversionError:
             value = jnp.asarray(value)
         except ValueError as error:

@@ -4,6 +4,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
@@ -205,7 +206,7 @@ def test_separation_on_a_line():
 
 
 def test_a_frame_with_its_columns_in_another_order_is_refused():
-    frame, result = pytest.importorskip("pandas").DataFrame(X, columns=list("abc")), fit(names=list("abc"))
+    frame, result = pd.DataFrame(X, columns=list("abc")), fit(names=list("abc"))
     assert_array_equal(result.log_prob(frame, Y), result.log_prob(X, Y))
     with pytest.raises(ValueError, match="fitted order"):
         result.log_prob(frame[list("bac")], Y)
@@ -347,3 +348,10 @@ def test_the_score_test_holds_its_level_and_finds_the_column(rng):
     assert_allclose(np.mean(pvalues[:2000] < 0.05, axis=0), 0.05, atol=0.015)
     power = np.mean(pvalues[2000:] < 0.05, axis=0)
     assert power[:2].min() > 0.7 and power[2:].max() < 0.12
+
+
+def test_a_frame_may_mix_numbers_and_booleans_but_not_text():
+    model, frame = POM([0.0], [1.0, -2.0, 0.5]), pd.DataFrame({"a": [0.5, 1.5], "b": [True, False]})
+    assert_allclose(model.cdf(frame.assign(c=pd.array([3, -3], "Int64")), 0), 0.5, rtol=1e-6)
+    with pytest.raises(TypeError, match="real numbers"):
+        model.cdf(frame.assign(c=["3", "-3"]), 0)
