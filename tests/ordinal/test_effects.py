@@ -68,6 +68,12 @@ def test_many_sorted_rows_are_fitted_in_batches(rng):
     assert_allclose(n3pom.fit(x[order], y[order]).params.effects(U), truth(m), atol=0.08)
 
 
+def test_an_outlier_does_not_shake_the_batches(rng):
+    x = rng.normal(size=(100_000, 1))
+    y = np.r_[1000, x[1:, 0] + np.log(rng.exponential(size=99_999))]
+    assert_allclose(n3pom.fit(x, y, link="cloglog", penalty=1.0).params.effects([-2.0, 0.0, 1.0]), 1, atol=0.08)
+
+
 def test_bad_draws_name_the_cause(fan):
     fit = n3pom.fit(*fan, penalty=0.1)
     with pytest.raises(ValueError, match="bootstrap's result"):

@@ -72,11 +72,15 @@ class Problem(NamedTuple):
         whole, by_share = (self._design(rows), None) if size == len(rows.u) else (None, rows.by_share())
 
         def batch(count: Array) -> tuple[Array, Any]:
-            """Rows spread evenly over the weight, at an offset that never repeats, have little sampling noise."""
+            """Rows spread over the weight, at an offset that never repeats, have little sampling noise.
+
+            They lie closer at both ends and count for less there, so that an outlier is in every batch.
+            """
             if by_share is None:
                 return factors * (rows.weights / total), whole
-            index = by_share((jnp.arange(size) + (count + 1) * _GOLDEN % 1) / size)
-            return factors[:, index] / size, self._design(jax.tree.map(lambda x: x[index], rows))
+            even = (jnp.arange(size) + (count + 1) * _GOLDEN % 1).astype(total.dtype) / size
+            index, widths = by_share(even**2 * (3 - 2 * even)), 6 * even * (1 - even) / size
+            return factors[:, index] * widths, self._design(jax.tree.map(lambda x: x[index], rows))
 
         def curves_of(free: Free) -> Curves:
             return jax.vmap(self._curves, (0, None, None))(free, penalty, total)
