@@ -164,6 +164,13 @@ def test_counts_of_a_few_levels_are_refused_like_repeated_rows(linear):
         n3pom.fit(x, y, weights=np.where(np.arange(300) < 10, 50.0, 0), penalty=1.0)
 
 
+def test_stray_values_do_not_pass_for_more_levels(linear):
+    x, y, _ = linear
+    y, weights = np.r_[np.arange(10, 30), np.round(y[20:] / 2)], np.where(np.arange(300) < 20, 1.0, 100)
+    with pytest.raises(FitError, match="repeats 15 values or fewer"):
+        n3pom.fit(x, y, weights=weights, penalty=1.0)
+
+
 def test_a_failed_descent_is_not_called_converged(linear):
     x, y, _ = linear
     reckless = {"method": "mps", "optimizer": optax.sgd(100.0), "num_steps": 100}
