@@ -42,7 +42,7 @@ class Curves(eqx.Module):
         edges = np.linspace(LOW, HIGH, len(self.slopes) + 1).astype(u.dtype)
         edges[[0, -1]] = -np.inf, np.inf
         left, right, u, slopes = edges[:-1], edges[1:], u[..., None], jnp.abs(self.slopes)
-        run = jnp.where(u < left, left, jnp.where(u >= right, right, u)) - np.clip(MIDDLE, left, right)
+        run = jnp.where(u < left, left, jnp.where(u >= right, right, u)) - np.clip(MIDDLE, left, right).astype(u.dtype)
         here = (u >= left - _ROUNDING) & (u < right - _ROUNDING)
         return self.intercept + jnp.sum(slopes * run, axis=-1), jnp.where(here, slopes, 0).sum(-1)
 

@@ -244,6 +244,13 @@ def test_bad_options_name_the_cause(fan, options, message):
         n3pom.fit(*fan, **options)
 
 
+def test_single_precision_data_stay_so_with_x64(fan):
+    x, y = (np.asarray(values, np.float32) for values in fan)
+    with jax.enable_x64():
+        result = jax.eval_shape(lambda x, y: (fit := n3pom.fit(x, y), fit.log_prob(x, y)), x, y)
+    assert all(leaf.dtype != np.float64 for leaf in jax.tree.leaves(result))
+
+
 def test_what_the_fit_cannot_give_is_refused(fan):
     fit = n3pom.fit(*fan, penalty=0.1)
     for name in ("aic", "standard_errors"):
