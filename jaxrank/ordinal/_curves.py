@@ -17,6 +17,7 @@ DEFAULT_PENALTY, BEND_PENALTY, SLOPE_PENALTY = 0.1, 0.03, 20
 _CELLS = 8
 """How many cells the certificate cuts each interval of `a` into."""
 
+_KINK = 0.5
 _ROUNDING = 1e-5
 
 
@@ -85,7 +86,7 @@ class Curves(eqx.Module):
         return jnp.minimum(self.cell_bound(domain), self.paper_bound(domain))
 
     def roughness(self, strength: Array, correlation: Array) -> Array:
-        """`strength * ∫ |b'|² + 0.03 |b''|²` over a unit range, plus `20 * sum(diff(log slopes)²)`.
+        """`strength * ∫ |b'|² + 0.03 |b''|²` over a unit range, plus the `slope_roughness` of `a`.
 
         What an effect has beyond the least strength holds it alone, not its correlated neighbors.
         """
@@ -97,7 +98,7 @@ class Curves(eqx.Module):
             return jnp.sum(jnp.matmul(v, metric, precision="highest") * v, axis=-1)
 
         integral = jnp.trapezoid(size(1) + BEND_PENALTY * size(2), dx=1 / (_CELLS * len(self.slopes)))
-        return integral + SLOPE_PENALTY * jnp.sum(jnp.diff(jnp.log(jnp.abs(self.slopes))) ** 2)
+        return integral + slope_roughness(jnp.diff(jnp.log(jnp.abs(self.slopes))))
 
     def unshared(self) -> Curves:
         """With a first layer for each effect."""
@@ -105,6 +106,11 @@ class Curves(eqx.Module):
 
     def grid(self) -> Array:
         return jnp.asarray(np.linspace(LOW, HIGH, _CELLS * len(self.slopes) + 1), self.w1.dtype)
+
+
+def slope_roughness(changes: Array) -> Array:
+    """20 times the square of a small change in the log slope. A large one, as at a gap, costs only its logarithm."""
+    return SLOPE_PENALTY * _KINK**2 * jnp.sum(jnp.log1p((changes / _KINK) ** 2))
 
 
 def proportional_odds(intercept: Array, slope: Array, v2: Array, width: int, num_intervals: int) -> Curves:

@@ -180,6 +180,8 @@ class N3POM(eqx.Module):
         return report(_evaluate(Distribution.penalty, self, amount), bad_amounts(strength, "strength"))
 
     def _at_responses(self, kernel: Callable, x: ArrayLike, y: ArrayLike) -> Array:
+        if isinstance(y, Censored):
+            raise TypeError("only log_prob takes a Censored; pass plain values of y here.")
         return self._at_rows(kernel, x, {"y": Precise.of(y, "y")}, has_nan(y, "y"))
 
     def _at_rows(self, kernel: Callable, x: ArrayLike, values: dict[str, Any], *causes: Cause) -> Array:

@@ -60,6 +60,8 @@ def test_bad_intervals_are_reported(fan):
     ]:
         with pytest.raises(ValueError, match=message):
             model.log_prob(POINTS[1], make())
+    with pytest.raises(TypeError, match="only log_prob"):
+        model.survival(POINTS[1], Censored(0, 1))
     traced = jax.jit(lambda event: model.log_prob(POINTS[1], Censored.right(1.0, event)))(np.array([0, 1, 2]))
     assert_array_equal(np.isnan(traced), [False, False, True])
 
@@ -151,6 +153,15 @@ def test_rare_events(rng):
     t = np.array([0.2, 0.5, 1])
     assert_allclose(model.effects(t), [[1, 0]] * 3, atol=0.2)
     assert_allclose(model.cdf([0, 0], t), t * 1e-4 / np.exp(0.5), rtol=0.25)
+
+
+@pytest.mark.slow
+def test_nearly_empty_grades_keep_their_small_chances(rng, trial):
+    x, lead = trial
+    cuts = np.array([-np.inf, -3, -2.9, 0, 0.1, 3, np.inf])
+    grades = np.digitize(lead + rng.logistic(size=2000), cuts[1:-1])
+    truth = np.log(stats.logistic.cdf(cuts[grades + 1] - lead) - stats.logistic.cdf(cuts[grades] - lead))
+    assert 0 < n3pom.fit(x, Censored.levels(grades, 0, 5)).log_likelihood - truth.sum() < 15
 
 
 @pytest.mark.slow

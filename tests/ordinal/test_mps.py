@@ -213,7 +213,7 @@ def test_a_squeezed_level_reopens(rng):
     assert_allclose(steps.probabilities([0.0])[-1], np.bincount(y) / 1000, atol=0.01)
 
 
-@pytest.mark.parametrize(("name", "default"), [("real-estate", -3.361), ("autoMPG6", -2.259), ("concrete", -3.551)])
+@pytest.mark.parametrize(("name", "default"), [("real-estate", -3.361), ("autoMPG6", -2.260), ("concrete", -3.551)])
 @pytest.mark.parametrize("batch_size", [None, 128])
 @pytest.mark.slow
 def test_plain_adam_comes_near_the_default_fit(load, name, default, batch_size):

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxrank.ordinal._censored import Spans
-from jaxrank.ordinal._curves import BEND_PENALTY, LOW, SLOPE_PENALTY, SPAN, Curves
+from jaxrank.ordinal._curves import BEND_PENALTY, LOW, SLOPE_PENALTY, SPAN, Curves, slope_roughness
 from jaxrank.ordinal._links import Link
 from jaxrank.ordinal._sample import Axes, Rows
 
@@ -95,10 +95,13 @@ def _normal_form(link: Link, rows: Rows, axes: Axes, constant: Curves) -> tuple[
 
     # The sums start from the penalty on the slopes of a.
     steps = np.pad(np.diff(np.eye(num_slopes), axis=0), ((0, 0), (0, 1 + size + size * len(_RATES)))).astype(dtype)
-    pull = -2 * SLOPE_PENALTY * _product(jnp.diff(jnp.log(constant.slopes)), steps)
+    changes = jnp.diff(jnp.log(constant.slopes))
+    forces = jax.grad(slope_roughness)(changes)
+    stiffness = jnp.where(changes == 0, 2 * SLOPE_PENALTY, forces / changes)
+    prior = -_product(forces, steps), _product(stiffness * steps.T, steps)
     num_chunks = -(-num_rows // _CHUNK)
     chunks = jnp.arange(num_chunks * -(-num_rows // num_chunks)).reshape(num_chunks, -1)
-    (score, information), _ = lax.scan(add, (pull, jnp.asarray(2 * SLOPE_PENALTY * steps.T @ steps)), chunks)
+    (score, information), _ = lax.scan(add, prior, chunks)
 
     # Rounding must not make the matrix indefinite, nor a constant column singular.
     information += jnp.diag(100 * jnp.finfo(dtype).eps * information.diagonal() + 1e-6)
