@@ -245,7 +245,7 @@ TABLE = [
     Entry(n3pom.bands, (SHARES,), lambda f, y: f(rough_fit(), draws(1.0), y), bad=np.nan, slow=True),
     Entry(n3pom.variation_test, (SHARES,), lambda f, x: f(rough_fit(), draws(x)), broadcasts=False, slow=True),
     Entry(MODEL.effects, (SHARES,), bad=np.nan, smooth=0),
-    Entry(MODEL.penalty, (SHARES,), smooth=0),
+    Entry(MODEL.penalty, (SHARES,), smooth=0, broadcasts=False),
     Entry(MODEL.sample, (SCORES,), lambda f, x: jnp.sign(f(KEY, x) + 100), bad=np.nan),
     Entry(
         N3POM.from_data,
