@@ -52,6 +52,12 @@ def as_array(value: ArrayLike, name: str, *, ndim: int = 0) -> Data:
     return value
 
 
+def as_amounts(value: ArrayLike, name: str) -> Data:
+    """Weights or a penalty, as floats where JAX would wrap 64-bit integers."""
+    array = as_array(value, name)
+    return array.astype(np.float64) if would_round(array) else array
+
+
 def as_rows(value: ArrayLike, name: str) -> Data:
     """An array whose last axis runs over items."""
     array = as_array(value, name, ndim=1)

@@ -174,9 +174,7 @@ class N3POM(eqx.Module):
 
         `strength` is one number, or one for each covariate as in a fit's `penalty`.
         """
-        amount = inputs.as_array(strength, "strength")
-        if amount.shape not in [(), self.curves.v2.shape[-1:]]:
-            raise ValueError(f"strength must be one number or one per covariate, but has shape {amount.shape}.")
+        amount = as_strength(strength, "strength", self.curves.v2.shape[-1])
         return report(_evaluate(Distribution.penalty, self, amount), bad_amounts(strength, "strength"))
 
     def _at_responses(self, kernel: Callable, x: ArrayLike, y: ArrayLike) -> Array:
@@ -196,6 +194,13 @@ class N3POM(eqx.Module):
 
 def _not_monotone() -> str:
     return "margin() is not 0 or more, so the model's CDF may fall. Train it with mps() last in the Optax chain."
+
+
+def as_strength(value: ArrayLike, name: str, num_features: int) -> inputs.Data:
+    amount = inputs.as_amounts(value, name)
+    if amount.shape not in [(), (num_features,)]:
+        raise ValueError(f"{name} must be one number or one per covariate, but has shape {amount.shape}.")
+    return amount
 
 
 def network_sizes(width: int, num_intervals: int) -> tuple[int, int]:

@@ -60,6 +60,11 @@ def mps(bound: str = "cell") -> optax.GradientTransformation:
     return optax.GradientTransformation(lambda params: optax.EmptyState(), update_fn)
 
 
+def check_optimizer(optimizer: optax.GradientTransformation | None) -> None:
+    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
+        raise TypeError(f"optimizer must be an Optax transformation, such as optax.adam(0.01), but is {optimizer!r}.")
+
+
 def _is_none(x: Any) -> bool:
     return x is None
 

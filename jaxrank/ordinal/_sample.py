@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxrank._core.checks import bad_amounts, must, on_host, valid_amounts
-from jaxrank._core.inputs import ArrayLike, as_array, float_dtype
+from jaxrank._core.inputs import ArrayLike, as_amounts, float_dtype
 from jaxrank.ordinal._censored import Censored, Spans, as_response
 from jaxrank.ordinal._curves import MIDDLE, Curves
 from jaxrank.ordinal._frame import Frame
@@ -35,10 +35,6 @@ class Rows(NamedTuple):
 
     def log_likelihoods(self, link: Link, curves: Curves) -> Array:
         return self.spans.log_likelihood(link, *self.spans.pair(lambda u: curves.logit(u, self.z)))
-
-    def quantiles(self, levels: Array) -> Array:
-        """Of `u`, with the weights."""
-        return self.u[self.by_share()(levels - 1e-6)]  # Just below, so that rounding does not choose between two rows.
 
     def by_share(self) -> Callable[[Array], Array]:
         """From shares of the total weight to the rows that reach them, in the order of their responses."""
@@ -80,7 +76,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, x: ArrayLike, y: ArrayLike | Censored, weights: ArrayLike | None) -> Sample:
-        sample = cls(Precise.of(x, "x"), as_response(y), None if weights is None else as_array(weights, "weights"))
+        sample = cls(Precise.of(x, "x"), as_response(y), None if weights is None else as_amounts(weights, "weights"))
         x_shape, y_shape = sample.x.high.shape, jax.tree.leaves(sample.y)[0].shape
         if len(x_shape) != 2 or y_shape != x_shape[:1] or 0 in x_shape:
             raise ValueError(

@@ -19,14 +19,14 @@ from jaxrank._core.batching import in_chunks
 from jaxrank._core.checks import bad_amounts, report, spoil, valid_amounts
 from jaxrank._core.inputs import ArrayLike
 from jaxrank.inference._fit import FitError
-from jaxrank.ordinal._cumulative._data import Observations, Options, as_amounts
+from jaxrank.ordinal._cumulative._data import Observations, Options
 from jaxrank.ordinal._cumulative._fit import fit_fields
 from jaxrank.ordinal._curves import DEFAULT_PENALTY
 from jaxrank.ordinal._exact import minus_product
 from jaxrank.ordinal._levels import NPOM, Cumulative, Digits, as_levels
 from jaxrank.ordinal._minibatch import Table, batch_rows
 from jaxrank.ordinal._model import N3POM
-from jaxrank.ordinal._mps import mps
+from jaxrank.ordinal._mps import check_optimizer, mps
 from jaxrank.ordinal._units import Affine, Precise
 
 _LEAST_STEPS, _PASSES = 3000, 5
@@ -76,9 +76,8 @@ def train[Model](
     """
     if not callable(getattr(model, "log_prob", None)) or not jax.tree.leaves(eqx.filter(model, eqx.is_inexact_array)):
         raise TypeError(f"model must be an Equinox module with arrays and log_prob(x, y), not {type(model).__name__}.")
-    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-        raise TypeError(f"optimizer must be an Optax transformation, such as optax.adam(0.01), but is {optimizer!r}.")
-    strength = as_amounts(penalty, "penalty")
+    check_optimizer(optimizer)
+    strength = inputs.as_amounts(penalty, "penalty")
     if strength.ndim:
         raise ValueError(f"penalty must be one number, but has shape {strength.shape}.")
     report((None, valid_amounts(strength)), bad_amounts(penalty, "penalty"))

@@ -142,6 +142,12 @@ def test_an_overwhelming_penalty_leaves_proportional_odds(linear, weight, penalt
     assert np.ptp(fit.params.effects([-3.0, 0.0, 3.0]), axis=0).max() < 0.01
 
 
+def test_counts_past_32_bits_do_not_wrap(linear):
+    x, y, _ = linear
+    fit = n3pom.fit(x, y, weights=np.full(300, 2**32 + 1), penalty=1.0)
+    assert_allclose(fit.num_observations, 300 * 2.0**32, rtol=1e-6)
+
+
 def test_bad_columns_are_named(linear):
     x, y, _ = linear
     with pytest.raises(ValueError, match="column 1 is nan"):

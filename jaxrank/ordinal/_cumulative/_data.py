@@ -66,7 +66,7 @@ class Request(NamedTuple):
         names: Iterable[object] | None,
     ) -> Request:
         as_link(link)
-        amounts = None if weights is None else as_amounts(weights, "weights")
+        amounts = None if weights is None else inputs.as_amounts(weights, "weights")
         data = Observations(Precise.of(x, "x"), as_levels(y), amounts)
         shape = data.x.high.shape
         if len(shape) != 2 or data.y.shape != shape[:1] or not shape[0]:
@@ -136,12 +136,6 @@ class Request(NamedTuple):
         if self.data.weights is not None and on_host(self.data.weights).max() < np.finfo(self.dtype()).tiny:
             return f"every weight rounds to 0 in {self.dtype()}. Weights count rows, so scale them up."
         return bad_levels(self.given, self.options.num_levels, where=used)()
-
-
-def as_amounts(value: ArrayLike, name: str) -> Data:
-    """Weights or a penalty, as floats where JAX would wrap 64-bit integers."""
-    array = inputs.as_array(value, name)
-    return array.astype(np.float64) if inputs.would_round(array) else array
 
 
 def _count_levels(y: ArrayLike, weights: Data | None) -> int:

@@ -13,11 +13,11 @@ from jaxtyping import Array, PRNGKeyArray
 
 from jaxrank._core.batching import over_leading
 from jaxrank._core.checks import spoil
-from jaxrank._core.inputs import ArrayLike, is_traced
+from jaxrank._core.inputs import ArrayLike, as_amounts, is_traced
 from jaxrank.inference._fit import Fit, Status, has_estimate
 from jaxrank.inference._summary import Table
 from jaxrank.ordinal._cumulative._causes import BEYOND_PRECISION, explain
-from jaxrank.ordinal._cumulative._data import Observations, Options, Request, as_amounts
+from jaxrank.ordinal._cumulative._data import Observations, Options, Request
 from jaxrank.ordinal._cumulative._design import product
 from jaxrank.ordinal._cumulative._estimate import Estimate, column_order
 from jaxrank.ordinal._cumulative._solver import inverse_root

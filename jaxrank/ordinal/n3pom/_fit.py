@@ -18,7 +18,8 @@ from jaxrank.ordinal._censored import Censored, Spans
 from jaxrank.ordinal._curves import DEFAULT_INTERVALS, DEFAULT_WIDTH
 from jaxrank.ordinal._frame import Frame
 from jaxrank.ordinal._links import LINKS
-from jaxrank.ordinal._model import DOMAINS, assemble
+from jaxrank.ordinal._model import DOMAINS, as_strength, assemble
+from jaxrank.ordinal._mps import check_optimizer
 from jaxrank.ordinal._repair import BOUNDS
 from jaxrank.ordinal._sample import Axes, Rows, Sample
 from jaxrank.ordinal.n3pom import _paper, _separation, _smooth, _ties
@@ -83,8 +84,7 @@ def fit(
     for name, value in foreign.items():
         if value is not None:
             raise ValueError(f'method="{method}" takes no {name}.')
-    if optimizer is not None and not isinstance(optimizer, optax.GradientTransformation):
-        raise TypeError(f"optimizer must be an Optax transformation, such as optax.adam(0.01), but is {optimizer!r}.")
+    check_optimizer(optimizer)
     inputs.check_option(bound := "paper" if bound is None else bound, "bound", BOUNDS)
     width = inputs.as_size(_DEFAULTS[method][0] if width is None else width, "width")
     num_steps = inputs.as_size(_DEFAULTS[method][1] if num_steps is None else num_steps, "num_steps")
@@ -93,9 +93,7 @@ def fit(
     if labels is not None and len(labels) != num_features:
         raise ValueError(f"there are {len(labels)} names for {num_features} covariates.")
     _check_size(size, num_features, width, method, penalty is None)
-    amount = None if penalty is None else inputs.as_array(penalty, "penalty")
-    if amount is not None and amount.shape not in [(), (num_features,)]:
-        raise ValueError(f"penalty must be one number or one per covariate, but has shape {amount.shape}.")
+    amount = None if penalty is None else as_strength(penalty, "penalty", num_features)
 
     def explain(result: N3POMFit) -> str:
         if result.status == Status.INVALID_INPUT:

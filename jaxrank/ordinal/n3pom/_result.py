@@ -3,7 +3,6 @@
 from typing import NoReturn
 
 import equinox as eqx
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, PRNGKeyArray
 
@@ -12,6 +11,7 @@ from jaxrank.inference._fit import Fit
 from jaxrank.inference._summary import Table
 from jaxrank.ordinal._censored import Censored
 from jaxrank.ordinal._model import N3POM
+from jaxrank.ordinal._response import quantiles
 from jaxrank.ordinal._sample import Rows
 
 
@@ -47,7 +47,7 @@ class N3POMFit(Fit[N3POM]):
 
     def _describe(self) -> Table:
         scale = self.params.frame.y
-        standard = self.rows.quantiles(jnp.array([0.25, 0.5, 0.75]))
+        standard = quantiles(self.rows.u, self.rows.weights, (0.25, 0.5, 0.75))
         quartiles = np.asarray(scale.offset(standard), np.float64) + float(scale.affine.origin)
         digits = 4 + int(np.log10(np.abs(quartiles).max() / np.ptp(quartiles) + 1)) if np.ptp(quartiles) > 0 else 6
         columns = np.asarray(self.params.effects(quartiles)).tolist()

@@ -16,13 +16,14 @@ from jaxrank._core.inputs import ArrayLike
 from jaxrank.inference._intervals import Interval, check_level
 from jaxrank.ordinal._curves import Curves
 from jaxrank.ordinal._links import LINKS
-from jaxrank.ordinal._model import N3POM, assemble
+from jaxrank.ordinal._model import N3POM, as_strength, assemble
+from jaxrank.ordinal._response import quantiles
 from jaxrank.ordinal._sample import Axes
 from jaxrank.ordinal.n3pom._result import N3POMFit
 from jaxrank.ordinal.n3pom._smooth import Problem
 
 _LOOSE = 1.0
-_NUM_POINTS = 20
+_LEVELS = tuple((k + 0.5) / 20 for k in range(20))
 
 
 class VariationTest(NamedTuple):
@@ -46,9 +47,7 @@ def bootstrap(key: PRNGKeyArray, fit: N3POMFit, num_samples: int = 200, *, penal
         raise ValueError('bootstrap needs a fit by method="auto": the paper\'s descent is too noisy to refit.')
     if fit.status.ndim:
         raise ValueError("bootstrap takes one fit; use jax.vmap for a stack of them.")
-    amount = jnp.minimum(fit.penalty, _LOOSE) if penalty is None else inputs.as_array(penalty, "penalty")
-    if amount.shape not in [(), fit.penalty.shape]:
-        raise ValueError(f"penalty must be one number or one per covariate, but has shape {amount.shape}.")
+    amount = jnp.minimum(fit.penalty, _LOOSE) if penalty is None else as_strength(penalty, "penalty", len(fit.penalty))
     result = _bootstrap(inputs.as_size(num_samples, "num_samples"), key, fit, amount)
     return report(result, bad_amounts(penalty, "penalty"), lambda: "the fit has not converged; see its status.")
 
@@ -123,7 +122,7 @@ def _bands(simultaneous: bool, estimate: Array, draws: Array, level: Array) -> I
 
 @jax.jit
 def _variation_test(fit: N3POMFit, draws: N3POM) -> VariationTest:
-    u = fit.rows.quantiles((jnp.arange(_NUM_POINTS) + 0.5) / _NUM_POINTS)
+    u = quantiles(fit.rows.u, fit.rows.weights, _LEVELS)
     effects = jax.vmap(lambda curves: curves.b(u))(draws.curves) / fit.params.frame.x.scale
     center = effects.mean(0)
     statistic, null = center.std(0), (effects - center).std(1)
