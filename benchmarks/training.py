@@ -1,10 +1,10 @@
-"""Minibatch training, at two sizes to show that its time is linear in the rows."""
+"""Minibatch training, at two sizes to show that its time is linear in the rows, and a trained model's methods."""
 
 import jax
 import numpy as np
 from job import Job
 
-from jaxrank.ordinal import N3POM, train
+from jaxrank.ordinal import N3POM, Censored, train
 
 
 def fan(num_rows):
@@ -21,3 +21,13 @@ def trained(x, y):
 
 
 JOBS = [Job(f"train, N³POM, {size:,} × 5", trained, fan(size), "none", None, None) for size in (400_000, 1_000_000)]
+
+MODEL = N3POM(5, response_range=(-10, 10), domain=(-1, 1), key=jax.random.key(0))
+METHODS = {
+    "log_prob": lambda x, y: MODEL.log_prob(x, y),
+    "log_prob of rounded values": lambda x, y: MODEL.log_prob(x, Censored.rounded(y)),
+    "hazard": lambda x, y: MODEL.hazard(x, y),
+    "quantile": lambda x, _: MODEL.quantile(x, 0.9),
+    "mean": lambda x, _: MODEL.mean(x),
+}
+JOBS += [Job(f"N3POM.{name}, 30,000 × 5", ours, fan(30_000), "none", None, None) for name, ours in METHODS.items()]
